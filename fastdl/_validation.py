@@ -1,0 +1,108 @@
+"""Checks of user input. Each names the argument and the cause."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import issparse
+
+RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+
+def real_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
+    """`value` as a non-empty array of real numbers, in its own dtype and layout."""
+    if not (type(value) is np.ndarray and value.dtype.kind == "f"):
+        value = _to_numbers(value, name)
+    allowed = (ndim,) if isinstance(ndim, int) else ndim
+    if value.ndim not in allowed:
+        wanted = " or ".join(f"{count}-D" for count in allowed)
+        raise ValueError(f"{name} must be {wanted}, but has shape {value.shape}")
+    if value.size == 0:
+        missing = "rows" if value.shape[0] == 0 else "columns"
+        raise ValueError(f"{name} is empty: shape {value.shape} has no {missing}")
+    return value
+
+
+def _to_numbers(value: Any, name: str) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored")
+    if issparse(value):
+        raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray()")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and not any(isinstance(x, str | bytes) for x in array.flat):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not an array of real numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        found = "complex numbers" if array.dtype.kind == "c" else f"dtype {array.dtype}"
+        raise TypeError(f"{name} must hold real numbers, not {found}")
+    return array
+
+
+def float_dtype(array: Any) -> np.dtype:
+    """The dtype to compute in: float32 stays, in either byte order, and all else is float64."""
+    return np.dtype(np.float32 if array.dtype.type is np.float32 else np.float64)
+
+
+def require_finite(largest: float, name: str) -> None:
+    """Refuse an array whose largest magnitude is `largest`, unless that is finite."""
+    if not math.isfinite(largest):
+        raise ValueError(f"{name} contains {'NaN' if math.isnan(largest) else 'infinity'}")
+
+
+def host_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
+    """`value` as a finite NumPy float array, for functions that use no backend."""
+    array = real_array(value, name, ndim)
+    array = np.asarray(array, float_dtype(array))
+    require_finite(float(np.maximum(array.max(), -array.min())), name)
+    return array
+
+
+def number(
+    value: Any,
+    name: str,
+    *,
+    at_least: float = -math.inf,
+    above: float = -math.inf,
+    at_most: float = math.inf,
+) -> float:
+    """`value` as a finite float within the given bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    result = float(value)
+    for holds, rule in (
+        (math.isfinite(result), "finite"),
+        (result >= at_least, f"at least {at_least:g}"),
+        (result > above, f"greater than {above:g}"),
+        (result <= at_most, f"at most {at_most:g}"),
+    ):
+        if not holds:
+            raise ValueError(f"{name} must be {rule}, but is {result:g}")
+    return result
+
+
+def integer(value: Any, name: str, *, at_least: int = 1, at_most: float = math.inf) -> int:
+    """`value` as an int within the given bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    number(value, name, at_least=at_least, at_most=at_most)
+    return int(value)
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    """`value`, if it is one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def generator(random_state: RandomState) -> np.random.Generator:
+    """A generator seeded by an int, or drawing on the stream of the one given."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    if random_state is not None and not isinstance(random_state, np.random.Generator):
+        random_state = integer(random_state, "random_state", at_least=0)
+    return np.random.default_rng(random_state)
