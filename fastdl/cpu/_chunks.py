@@ -1,0 +1,69 @@
+"""Dividing the samples among launches and threads, in a way that the thread count cannot change."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastdl.cpu._jit import PARALLEL_WORK, Kernel, inline
+
+# Ctrl-C waits for a kernel, so one launch does at most this many multiply-adds.
+_LAUNCH_WORK = 4e9
+_MAX_CHUNKS = 64
+_MAX_PARTIAL_SIZE = 2**23
+
+
+def read_only(array: Any) -> Any:
+    """A read-only view. Writable and read-only inputs would otherwise each compile a kernel."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def launches(n_rows: int, row_work: float) -> Iterator[slice]:
+    """Even slices of the rows, each short enough for one launch."""
+    count = max(1, min(int(n_rows * row_work / _LAUNCH_WORK) + 1, n_rows // 256))
+    for i in range(count):
+        yield slice(n_rows * i // count, n_rows * (i + 1) // count)
+
+
+def chunk_count(n_rows: int, row_work: float, sum_size: int = 1) -> int:
+    """How many chunks to cut rows into, when each chunk keeps a sum of `sum_size` numbers.
+
+    A power of two, so that threads get even shares, and few enough that the sums stay cheap.
+    """
+    work = n_rows * row_work
+    worthwhile = work / max(PARALLEL_WORK / 2, 1000 * sum_size)
+    count = min(worthwhile, _MAX_CHUNKS, _MAX_PARTIAL_SIZE / sum_size)
+    count = min(max(count, 2 if work >= PARALLEL_WORK else 1), max(n_rows, 1))
+    return 1 << (int(count).bit_length() - 1)
+
+
+@inline
+def chunk_bounds(n_rows: int, n_chunks: int, chunk: int) -> tuple[int, int]:
+    """The first row of a chunk, and the row past its last."""
+    index = np.intp(chunk)  # A prange index is unsigned, which would turn the sums into floats.
+    return n_rows * index // n_chunks, n_rows * (index + 1) // n_chunks  # type: ignore[return-value]
+
+
+def sum_over(
+    kernel: Kernel,
+    samples: Any,
+    *args: Any,
+    shape: tuple[int, ...],
+    row_work: float,
+    n_jobs: int | None,
+) -> Any:
+    """Run ``kernel(samples, *args, sums)``, which adds chunk c into ``sums[c]``, and total them.
+
+    The total is float64, of the given shape.
+    """
+    sums = None
+    for rows in launches(len(samples), row_work):
+        part = samples[rows]
+        if sums is None:
+            sums = np.zeros((chunk_count(len(part), row_work, math.prod(shape)), *shape))
+        kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
+    assert sums is not None
+    return sums.sum(axis=0)

@@ -1,0 +1,72 @@
+"""The one JIT policy: flags, cache and launch of every CPU kernel."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+
+from fastdl.cpu._cache import enable_cache
+from fastdl.cpu._threads import run_parallel, single_threaded_blas
+
+# Not fastmath=True, which would assume away NaN and infinity. An exception inside prange is lost,
+# so division follows NumPy's rules and kernels report trouble through their outputs.
+FASTMATH = ("reassoc", "contract", "nsz", "arcp")
+_FLAGS = {"fastmath": set(FASTMATH), "error_model": "numpy", "nogil": True}
+
+# Below this many multiply-adds, waking the threads costs more than they save.
+PARALLEL_WORK = 200_000
+
+# Only prange loops: Numba would otherwise turn array expressions into parallel regions too.
+_PRANGE_ONLY = dict.fromkeys(
+    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
+)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a serial function, such as the body that both builds of a kernel call."""
+    return enable_cache(numba.njit(**_FLAGS)(function))
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a function into its callers. It must neither allocate nor return an array.
+
+    It counts no references, so slicing is free: threads would otherwise contend for the counter.
+    """
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
+
+
+class Kernel:
+    """A function with a ``prange`` loop, built twice: parallel, and as a serial twin.
+
+    It writes to its arguments and returns nothing. `work` is the call's rough number of
+    multiply-adds. The twin runs small calls, and any call for which threads would be unsafe.
+    """
+
+    def __init__(self, function: Any, *, blas: bool = False) -> None:
+        twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        twin.__qualname__ = f"{function.__qualname__}_serial"  # The cache ignores flags.
+        self.serial = helper(twin)
+        self.parallel = enable_cache(numba.njit(parallel=dict(_PRANGE_ONLY), **_FLAGS)(function))
+        self._blas = blas
+
+    def __call__(self, *args: Any, work: float, n_jobs: int | None) -> None:
+        if self._blas:
+            with single_threaded_blas():
+                self._launch(args, work, n_jobs)
+        else:
+            self._launch(args, work, n_jobs)
+
+    def _launch(self, args: tuple[Any, ...], work: float, n_jobs: int | None) -> None:
+        if work < PARALLEL_WORK or not run_parallel(self.parallel, args, n_jobs):
+            self.serial(*args)
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    """Make a `Kernel`."""
+    return Kernel(function)
+
+
+def blas_kernel(function: Callable[..., None]) -> Kernel:
+    """Make a `Kernel` that calls BLAS inside its loop, which then runs on one thread a call."""
+    return Kernel(function, blas=True)

@@ -1,0 +1,202 @@
+"""Vector registers as Numba values.
+
+LLVM vectorises long loops by itself, but on rows of a few dozen features it spends most of its
+time in scalar remainders, and it cannot hold a tile of sums in registers. A vector here has the
+machine's width, and supports ``+``, ``-`` and ``*``. An index is an int or a tuple of ints, and
+the last axis must be contiguous. These functions exist only in compiled code.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import intrinsic, models, overload, register_model
+
+from fastdl.cpu._jit import FASTMATH
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = get_host_cpu_features()
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+
+_INT = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        self.suffix = f"v{self.lanes}f{dtype.bitwidth}"
+        super().__init__(name=f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+def _call(builder: Any, name: str, result: Any, args: list[Any], **options: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, args, **options)
+
+
+def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder.insert_element(empty, scalar, _INT(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, count), None))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, count: Any = None) -> Any:
+    """The address of ``args[0][args[1]]``. Under bounds checking, `count` entries must fit."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    pairs = [(args[1], index_type)]
+    if isinstance(index_type, types.BaseTuple):
+        pairs = list(zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True))
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+    if context.enable_boundscheck and count is not None:
+        with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            last = builder.add(index[-1], builder.sub(count, count.type(1)))
+            for end in (index, [*index[:-1], last]):
+                cgutils.get_item_pointer(context, builder, array_type, array, end, boundscheck=True)
+    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+def _place(context: Any, builder: Any, signature: Any, args: Any, masked: bool) -> tuple[Any, Any]:
+    """A vector's address and, if `masked`, the lanes that the last argument counts."""
+    kind = Vector(signature.args[0].dtype)
+    count = cgutils.intp_t(kind.lanes)
+    mask = None
+    if masked:
+        wanted = context.cast(builder, args[-1], signature.args[-1], types.intp)
+        count = builder.select(builder.icmp_signed("<", wanted, count), wanted, count)
+        lane = ir.Constant(ir.VectorType(_INT, kind.lanes), list(range(kind.lanes)))
+        limit = _broadcast(builder, builder.trunc(count, _INT), kind.lanes)
+        mask = builder.icmp_signed("<", lane, limit)
+    pointer = _pointer(context, builder, signature, args, count)
+    return builder.bitcast(pointer, context.get_value_type(kind).as_pointer()), mask
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """How many of the array's entries fill a vector."""
+    return types.intp(array), lambda *_: cgutils.intp_t(Vector(array.dtype).lanes)
+
+
+@intrinsic
+def zeros(typing: Any, array: Any) -> Any:
+    """A vector of zeros in the array's dtype."""
+    kind = Vector(array.dtype)
+    return kind(array), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """A vector with the float `value` in every lane."""
+    kind = Vector(value)
+    return kind(value), lambda _, builder, __, args: _broadcast(builder, args[0], kind.lanes)
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """The vector that starts at ``array[index]``."""
+    kind = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, _ = _place(context, builder, signature, args, masked=False)
+        return builder.load(pointer, typ=context.get_value_type(kind), align=1)
+
+    return kind(array, index), generate
+
+
+@intrinsic
+def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """Like `load`, reading at most `count` entries. The other lanes are zero."""
+    kind = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, mask = _place(context, builder, signature, args, masked=True)
+        rest = ir.Constant(context.get_value_type(kind), None)
+        name = f"llvm.masked.load.{kind.suffix}.p0"
+        return _call(builder, name, rest.type, [pointer, _INT(1), mask, rest])
+
+    return kind(array, index, count), generate
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector, starting at ``array[index]``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, _ = _place(context, builder, signature, args, masked=False)
+        builder.store(args[2], pointer, align=1)
+
+    return types.void(array, index, Vector(array.dtype)), generate
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) -> Any:
+    """Like `store`, writing at most `count` entries."""
+    kind = Vector(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, mask = _place(context, builder, signature, args, masked=True)
+        name = f"llvm.masked.store.{kind.suffix}.p0"
+        _call(builder, name, ir.VoidType(), [args[2], pointer, _INT(1), mask])
+
+    return types.void(array, index, kind, count), generate
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = context.get_constant(vector.dtype, -0.0)
+        name = f"llvm.vector.reduce.fadd.{vector.suffix}"
+        return _call(builder, name, zero.type, [zero, args[0]], fastmath=FASTMATH)
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of ``array[index]``, which may lie past the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_pointer(context, builder, signature, args), cgutils.voidptr_t)
+        read, locality, data = _INT(0), _INT(2), _INT(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, locality, data])
+
+    return types.void(array, index), generate
+
+
+def _define(instruction: str, *operators: Callable[..., Any]) -> None:
+    @intrinsic
+    def apply(typing: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=FASTMATH)
+
+        return left(left, right), generate
+
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, Vector) and left == right else None
+
+    for function in operators:
+        overload(function)(choose)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub, operator.isub)
+_define("fmul", operator.mul, operator.imul)
