@@ -1,3 +1,6 @@
 """Fast dictionary learning and sparse coding: ``samples ≈ codes @ dictionary``."""
 
+from fastdl.coding import Coder, lars, lasso, omp, soft_threshold
+
+__all__ = ["Coder", "lars", "lasso", "omp", "soft_threshold"]
 __version__ = "0.1.0"

@@ -112,15 +112,15 @@ def _lars(y: Any, atoms: Any, rule: Lars, noise: float) -> Any:
         u[active] = inverse.T @ inverse @ signs[active]
         c, slope = atoms @ (y - x @ atoms), atoms @ (u @ atoms)
         outside = _norm(atoms - atoms @ inverse @ atoms[active]) > np.sqrt(noise) * _norm(atoms)
-        events = [(level, -1, 0)]
+        events: list[Any] = [(level, -1, 0)]
         for j, sign in ((j, s) for j in np.flatnonzero(outside) for s in (1, -1)):
             if (sign > 0 or not rule.positive) and 1 - sign * slope[j] > noise:
                 events.append((max(level - sign * c[j], 0) / (1 - sign * slope[j]), j, sign))
         if rule.positive:
             events += [(-x[j] / u[j], j, 0) for j in np.flatnonzero(u < -noise)]
-        step, j, sign = min(events)
+        step, atom, side = min(events)
         x, level = x + step * u, level - step
-        if j < 0 or (sign and active.sum() == rule.n_nonzero):
+        if atom < 0 or (side and active.sum() == rule.n_nonzero):
             break
-        x[j], signs[j] = 0, sign
+        x[atom], signs[atom] = 0, side
     return np.where(np.abs(x) * _norm(atoms) > noise, x, 0) * size / unit

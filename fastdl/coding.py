@@ -1,0 +1,320 @@
+"""Sparse codes of samples on a given dictionary."""
+
+import importlib
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from fastdl import _validation as check
+from fastdl._backends import NAMES, Binding
+from fastdl._protocols import Array
+from fastdl._protocols import coding as protocol
+from fastdl._protocols.coding import Lars, Lasso, Omp, Rule, Threshold
+
+# The kernels count atoms in the lanes of float32 vectors.
+MAX_ATOMS = 2**24
+_CHECK_ENTRIES = 2**18
+
+
+def omp(
+    samples: ArrayLike,
+    dictionary: ArrayLike,
+    n_nonzero: int | None = None,
+    *,
+    tol: float | None = None,
+    positive: bool = False,
+    mask: ArrayLike | None = None,
+    backend: str | None = None,
+    n_jobs: int | None = None,
+) -> csr_array:
+    """Code samples by orthogonal matching pursuit.
+
+    Each step adds the atom with the largest ``|residual · atom| / ‖atom‖`` and refits. A code ends
+    at `n_nonzero` atoms, at `tol`, or when no atom can lower the residual, whichever comes first.
+
+    Parameters
+    ----------
+    samples : array-like, (n_samples, n_features)
+        The masked entries of a NumPy masked array are missing.
+    dictionary : array-like, (n_atoms, n_features)
+        Atoms of any norm. Repeated and zero atoms do no harm.
+    n_nonzero : int, optional
+        The most atoms in a code. Without `tol` either, a tenth of the features, and at least 1.
+    tol : float, optional
+        The squared residual norm at which to stop. A sample already within it gets an empty code.
+    positive : bool
+        Select by signed correlation and keep the weights non-negative.
+    mask : array-like of bool, (n_samples, n_features) or (n_features,), optional
+        True where an entry is observed. The other entries may hold anything, NaN included.
+    backend : str, optional
+    n_jobs : int, optional
+        The number of threads; every core by default.
+
+    Returns
+    -------
+    codes : csr_array, (n_samples, n_atoms)
+        ``samples ≈ codes @ dictionary``. float32 for float32 samples, and otherwise float64.
+
+    Examples
+    --------
+    >>> omp([[3, 2, 1]], np.eye(3), 2).toarray()
+    array([[3., 2., 0.]])
+    >>> omp([[3, 2, 1]], np.eye(3), tol=5).toarray()
+    array([[3., 0., 0.]])
+    """
+    options = {"n_nonzero": n_nonzero, "tol": tol, "positive": positive}
+    return _encode_once(samples, dictionary, mask, backend, n_jobs, "omp", options)
+
+
+def lasso(
+    samples: ArrayLike,
+    dictionary: ArrayLike,
+    alpha: float,
+    *,
+    l2: float = 0.0,
+    positive: bool = False,
+    mask: ArrayLike | None = None,
+    backend: str | None = None,
+    n_jobs: int | None = None,
+) -> csr_array:
+    """Code each sample y by the x that minimises ``½‖y − x D‖² + alpha ‖x‖₁ + ½ l2 ‖x‖²``.
+
+    The solution is exact to rounding error, also on ties and on repeated or coherent atoms.
+
+    Parameters
+    ----------
+    samples, dictionary, mask, backend, n_jobs
+        As in `omp`.
+    alpha : float
+        The weight of the ℓ₁ penalty, at least 0.
+    l2 : float
+        The weight of the ridge penalty, which makes this the elastic net.
+    positive : bool
+        Minimise over non-negative x.
+
+    Returns
+    -------
+    codes : csr_array, (n_samples, n_atoms)
+
+    Examples
+    --------
+    >>> lasso([[2, -2, 0.3]], np.eye(3), 0.5).toarray()
+    array([[ 1.5, -1.5,  0. ]])
+    """
+    options = {"alpha": alpha, "l2": l2, "positive": positive}
+    return _encode_once(samples, dictionary, mask, backend, n_jobs, "lasso", options)
+
+
+def lars(
+    samples: ArrayLike,
+    dictionary: ArrayLike,
+    n_nonzero: int | None = None,
+    *,
+    positive: bool = False,
+    mask: ArrayLike | None = None,
+    backend: str | None = None,
+    n_jobs: int | None = None,
+) -> csr_array:
+    """Code samples by least-angle regression, stopped where one more atom would enter.
+
+    Parameters
+    ----------
+    samples, dictionary, mask, backend, n_jobs
+        As in `omp`. Atoms compete by their plain correlations, so a longer one enters sooner.
+    n_nonzero : int, optional
+        The most atoms in a code. By default a tenth of the features, and at least 1.
+    positive : bool
+        Follow the path of the positive lasso, on which a weight that reaches zero leaves.
+
+    Returns
+    -------
+    codes : csr_array, (n_samples, n_atoms)
+
+    Examples
+    --------
+    >>> lars([[4, -3, 1]], np.eye(3), 2).toarray()
+    array([[ 3., -2.,  0.]])
+    """
+    options = {"n_nonzero": n_nonzero, "positive": positive}
+    return _encode_once(samples, dictionary, mask, backend, n_jobs, "lars", options)
+
+
+def soft_threshold(
+    samples: ArrayLike,
+    dictionary: ArrayLike,
+    alpha: float,
+    *,
+    positive: bool = False,
+    mask: ArrayLike | None = None,
+    backend: str | None = None,
+    n_jobs: int | None = None,
+) -> csr_array:
+    """Code samples by shrinking ``samples @ dictionary.T`` towards zero by `alpha`.
+
+    Parameters
+    ----------
+    samples, dictionary, mask, backend, n_jobs
+        As in `omp`. A missing entry counts as zero.
+    alpha : float
+        The threshold, at least 0.
+    positive : bool
+        Keep only the positive weights.
+
+    Returns
+    -------
+    codes : csr_array, (n_samples, n_atoms)
+
+    Examples
+    --------
+    >>> soft_threshold([[4, -3, 1]], np.eye(3), 2).toarray()
+    array([[ 2., -1.,  0.]])
+    """
+    options = {"alpha": alpha, "positive": positive}
+    return _encode_once(samples, dictionary, mask, backend, n_jobs, "soft_threshold", options)
+
+
+class Coder:
+    """A dictionary and a method, prepared once for many calls. Threads may share one.
+
+    Parameters
+    ----------
+    dictionary : array-like, (n_atoms, n_features)
+        It is copied.
+    method : {"omp", "lasso", "lars", "soft_threshold"}
+    backend, n_jobs
+        As in `omp`.
+    **options
+        The method's own arguments: `n_nonzero`, `tol`, `alpha`, `l2` and `positive`.
+
+    Examples
+    --------
+    >>> coder = Coder(np.eye(3), "lasso", alpha=0.5)
+    >>> coder.encode([[2, 0, 1]]).toarray()
+    array([[1.5, 0. , 0.5]])
+    """
+
+    def __init__(
+        self,
+        dictionary: ArrayLike,
+        method: str = "omp",
+        *,
+        backend: str | None = None,
+        n_jobs: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._dictionary = check.host_array(dictionary, "dictionary", 2).copy()
+        self._rule = make_rule(method, self._dictionary.shape[1], options)
+        self._backend = backend if backend is None else check.choice(backend, "backend", NAMES)
+        self._n_jobs = n_jobs
+        self._prepared: dict[tuple[str, np.dtype], protocol.Coder] = {}
+
+    def encode(self, samples: ArrayLike, mask: ArrayLike | None = None) -> csr_array:
+        """The codes of `samples`, as the method's function gives them."""
+        binding, observed = bind_masked(samples, mask, self._backend, self._n_jobs)
+        key = binding.name, binding.dtype
+        if key not in self._prepared or binding.n_features != self._dictionary.shape[1]:
+            atoms = binding.rows(self._dictionary, "dictionary")
+            self._prepared[key] = backend_coder(binding, atoms, self._rule, None)
+        codes = self._prepared[key].encode(binding.samples, observed)
+        return as_csr(binding, codes, len(self._dictionary), stacklevel=3)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_prepared": {}}
+
+
+def _encode_once(
+    samples: Any,
+    dictionary: Any,
+    mask: Any,
+    backend: str | None,
+    n_jobs: int | None,
+    method: str,
+    options: dict[str, Any],
+) -> csr_array:
+    binding, observed = bind_masked(samples, mask, backend, n_jobs)
+    rule = make_rule(method, binding.n_features, options)
+    atoms = binding.rows(dictionary, "dictionary")
+    codes = backend_coder(binding, atoms, rule, binding.n_samples).encode(binding.samples, observed)
+    return as_csr(binding, codes, len(atoms), stacklevel=4)
+
+
+_RULES: dict[str, Any] = {"omp": Omp, "lasso": Lasso, "lars": Lars, "soft_threshold": Threshold}
+
+
+def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
+    """A method's rule from a user's options, checked and with the defaults filled in."""
+    kind = _RULES[check.choice(method, "method", _RULES)]
+    if unknown := sorted(options.keys() - kind._fields):
+        raise TypeError(f"{method} takes {', '.join(kind._fields)}, but not {', '.join(unknown)}")
+    fields: dict[str, Any] = {}
+    for name in kind._fields:
+        value = options.get(name)
+        if name == "positive":
+            if not isinstance(value, bool | np.bool_ | None):
+                raise TypeError(f"positive must be True or False, not {value!r}")
+            fields[name] = bool(value)
+        elif name == "n_nonzero":
+            default = max(n_features // 10, 1) if options.get("tol") is None else None
+            fields[name] = default if value is None else check.integer(value, name)
+        elif value is not None or name == "alpha":
+            fields[name] = check.number(value, name, at_least=0)
+    rule: Rule = kind(**fields)
+    return rule
+
+
+def bind_masked(
+    samples: Any, mask: Any, backend: str | None, n_jobs: int | None
+) -> tuple[Binding, Array | None]:
+    """Bind samples that need be finite only where observed. Returns the backend's mask too."""
+    if isinstance(samples, np.ma.MaskedArray):
+        if mask is not None:
+            raise TypeError("samples is a masked array, so mask must not be given as well")
+        samples, mask = samples.data, ~samples.mask if samples.mask.any() else None
+    binding = Binding(samples, backend, n_jobs, finite=mask is None)
+    if mask is None:
+        return binding, None
+    mask, shape = check.real_array(mask, "mask", (1, 2)), binding.samples.shape
+    if mask.shape not in (shape, shape[1:]):
+        raise ValueError(f"mask has shape {mask.shape}, but samples has shape {shape}")
+    if mask.dtype != bool and not ((mask == 0) | (mask == 1)).all():
+        raise ValueError("mask must hold only True and False, or 1 and 0")
+    module = binding.backend
+    observed = module.asarray(np.broadcast_to(mask, shape), bool)
+    if not math.isfinite(module.largest_magnitude(binding.samples)):
+        step = _CHECK_ENTRIES // shape[1] + 1
+        for rows in (slice(start, start + step) for start in range(0, shape[0], step)):
+            seen = module.xp.where(observed[rows], binding.samples[rows], 0)
+            check.require_finite(module.largest_magnitude(seen), "samples, where observed,")
+    return binding, observed
+
+
+def backend_coder(
+    binding: Binding, dictionary: Array, rule: Rule, n_samples: int | None
+) -> protocol.Coder:
+    """The bound backend's coder, prepared for about `n_samples` samples."""
+    if len(dictionary) > MAX_ATOMS:
+        raise ValueError(f"dictionary has {len(dictionary)} atoms, but the limit is {MAX_ATOMS}")
+    kind: type[protocol.Coder] = importlib.import_module(f"fastdl.{binding.name}.coding").Coder
+    return kind(dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs)
+
+
+def as_csr(binding: Binding, codes: protocol.Codes, n_atoms: int, *, stacklevel: int) -> csr_array:
+    """A backend's codes as the user gets them, with a warning if any is inexact."""
+    if codes.n_inexact:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warnings.warn(
+            f"the codes of {codes.n_inexact} samples are only near the optimum, because their "
+            f"atoms are too close to dependent for {binding.dtype}; use float64, a larger alpha "
+            "or some l2",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )
+    indptr, indices, values = map(binding.backend.to_host, codes[:3])
+    if len(indices) < 2**31:  # SciPy would otherwise widen the indices, with a copy.
+        indptr = indptr.astype(np.int32)
+    return csr_array((values, indices, indptr), (len(indptr) - 1, n_atoms))
