@@ -42,7 +42,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
-def _call(builder: Any, name: str, result: Any, args: list[Any], **options: Any) -> Any:
+def call(builder: Any, name: str, result: Any, args: list[Any], **options: Any) -> Any:
+    """Emit a call to one of LLVM's intrinsics."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, args, **options)
@@ -126,7 +127,7 @@ def load_first(typing: Any, array: Any, index: Any, count: Any) -> Any:
         pointer, mask = _place(context, builder, signature, args, masked=True)
         rest = ir.Constant(context.get_value_type(kind), None)
         name = f"llvm.masked.load.{kind.suffix}.p0"
-        return _call(builder, name, rest.type, [pointer, _INT(1), mask, rest])
+        return call(builder, name, rest.type, [pointer, _INT(1), mask, rest])
 
     return kind(array, index, count), generate
 
@@ -150,7 +151,7 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer, mask = _place(context, builder, signature, args, masked=True)
         name = f"llvm.masked.store.{kind.suffix}.p0"
-        _call(builder, name, ir.VoidType(), [args[2], pointer, _INT(1), mask])
+        call(builder, name, ir.VoidType(), [args[2], pointer, _INT(1), mask])
 
     return types.void(array, index, kind, count), generate
 
@@ -162,7 +163,7 @@ def total(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero = context.get_constant(vector.dtype, -0.0)
         name = f"llvm.vector.reduce.fadd.{vector.suffix}"
-        return _call(builder, name, zero.type, [zero, args[0]], fastmath=FASTMATH)
+        return call(builder, name, zero.type, [zero, args[0]], fastmath=FASTMATH)
 
     return vector.dtype(vector), generate
 
@@ -174,7 +175,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = builder.bitcast(_pointer(context, builder, signature, args), cgutils.voidptr_t)
         read, locality, data = _INT(0), _INT(2), _INT(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, locality, data])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, read, locality, data])
 
     return types.void(array, index), generate
 

@@ -1,0 +1,120 @@
+"""Products with a block of samples that is in cache, for shapes at which BLAS is slow."""
+
+from typing import Any
+
+import numpy as np
+
+from fastdl.cpu._jit import helper, inline
+from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, total, zeros
+
+_LINE_BYTES = 64
+_AHEAD = 1024
+
+
+@helper
+def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
+    """Zeros whose rows start on cache lines, widened to an odd number of lines.
+
+    Rows a power of two apart would compete for the same few sets of the cache.
+    """
+    line = _LINE_BYTES // like.itemsize
+    width = (-(-n_columns // line) | 1) * line
+    memory = np.zeros(n_rows * width + line, like.dtype)
+    skip = -np.intp(memory.ctypes.data) % _LINE_BYTES // like.itemsize
+    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+@inline
+def _project_four(block: Any, i0: int, q: Any, out: Any) -> None:
+    """Four rows of ``out = block @ q``. The last row stands in for any that are missing."""
+    b, n = block.shape
+    width = lanes(block)
+    whole = (n - 1) // width * width
+    i1, i2, i3 = min(i0 + 1, b - 1), min(i0 + 2, b - 1), min(i0 + 3, b - 1)
+    v = load(q, whole)
+    s0 = v * load_first(block, (i0, whole), n - whole)
+    s1 = v * load_first(block, (i1, whole), n - whole)
+    s2 = v * load_first(block, (i2, whole), n - whole)
+    s3 = v * load_first(block, (i3, whole), n - whole)
+    for j in range(0, whole, width):
+        for line in range(4):  # The hardware does not look far enough ahead by itself.
+            prefetch(block, (i0, _AHEAD + 4 * j + line * width))
+        v = load(q, j)
+        s0 += v * load(block, (i0, j))
+        s1 += v * load(block, (i1, j))
+        s2 += v * load(block, (i2, j))
+        s3 += v * load(block, (i3, j))
+    out[i0], out[i0 + 1], out[i0 + 2], out[i0 + 3] = total(s0), total(s1), total(s2), total(s3)
+
+
+@inline
+def _accumulate_four(block: Any, i: int, weights: Any, out: Any) -> None:
+    """Four rows of ``out += weights @ block``, or as many as are left."""
+    b, n = block.shape
+    width = lanes(block)
+    if i + 4 > b:
+        for row in range(i, b):
+            for j in range(n):
+                out[j] += weights[row] * block[row, j]
+        return
+    w0, w1 = splat(weights[i]), splat(weights[i + 1])
+    w2, w3 = splat(weights[i + 2]), splat(weights[i + 3])
+    for j in range(0, n, width):
+        s = load(out, j) + w0 * load_first(block, (i, j), n - j)
+        s += w1 * load_first(block, (i + 1, j), n - j)
+        s += w2 * load_first(block, (i + 2, j), n - j)
+        s += w3 * load_first(block, (i + 3, j), n - j)
+        store(out, j, s)
+
+
+@helper
+def sweep(ahead: Any, q: Any, z: Any, behind: Any, weights: Any, out: Any) -> None:
+    """``z = ahead @ q`` and ``out += weights @ behind``, where either block may be empty.
+
+    Taking them in turns hides the arithmetic on the block in cache behind the wait for the next.
+    ahead, behind: (b, n); z, weights: (b,), padded to four; q, out: (n,), zero-padded to vectors.
+    """
+    for i in range(0, max(len(ahead), len(behind)), 4):
+        if i < len(ahead):
+            _project_four(ahead, max(i, 0), q, z)
+        if i < len(behind):
+            _accumulate_four(behind, max(i, 0), weights, out)
+
+
+@inline
+def _gram_tile(panel: Any, i: int, j: int, out: Any) -> None:
+    """Four rows by three vectors of ``panelᵀ panel``, summed in twelve registers."""
+    j1, j2 = j + lanes(panel), j + 2 * lanes(panel)
+    a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = zeros(panel)
+    for k in range(len(panel)):
+        x0, x1, x2 = load(panel, (k, j)), load(panel, (k, j1)), load(panel, (k, j2))
+        a, b = splat(panel[k, i]), splat(panel[k, i + 1])
+        a0, a1, a2 = a0 + a * x0, a1 + a * x1, a2 + a * x2
+        b0, b1, b2 = b0 + b * x0, b1 + b * x1, b2 + b * x2
+        c, d = splat(panel[k, i + 2]), splat(panel[k, i + 3])
+        c0, c1, c2 = c0 + c * x0, c1 + c * x1, c2 + c * x2
+        d0, d1, d2 = d0 + d * x0, d1 + d * x1, d2 + d * x2
+    for row, sums in enumerate(((a0, a1, a2), (b0, b1, b2), (c0, c1, c2), (d0, d1, d2))):
+        store(out, (row, 0), sums[0])
+        store(out, (row, lanes(panel)), sums[1])
+        store(out, (row, 2 * lanes(panel)), sums[2])
+
+
+@inline
+def add_gram(panel: Any, tile: Any, out: Any) -> None:
+    """Add ``panelᵀ panel`` to the upper triangle of out, and leave the rest unspecified.
+
+    panel: (b, n padded to whole vectors, at least three); tile: (4, three vectors); out: (n, n).
+    """
+    n = len(out)
+    span = 3 * lanes(panel)
+    # From the right, so that the ragged strip is the one with the fewest rows.
+    for stop in range(-(-n // lanes(panel)) * lanes(panel), 0, -span):
+        j = max(stop - span, 0)
+        end = min(stop, n)
+        for i in range(0, end, 4):
+            _gram_tile(panel, max(i, 0), j, tile)
+            for row in range(min(4, end - i)):
+                target, source = out[i + row, j:end], tile[row]
+                for column in range(len(target)):
+                    target[column] += source[column]

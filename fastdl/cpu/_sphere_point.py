@@ -1,0 +1,164 @@
+"""Log-cosh kernels for one point: each reads the samples from memory once."""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from fastdl._formulas import logcosh
+from fastdl.cpu._blocks import add_gram, aligned_zeros, sweep
+from fastdl.cpu._chunks import chunk_bounds
+from fastdl.cpu._exp import exp_and_expm1
+from fastdl.cpu._jit import helper, inline, kernel
+from fastdl.cpu._simd import lanes, load_first, splat, store, total, zeros
+
+VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
+
+_BLOCK_ROWS = 64
+_PANEL_ROWS = 256
+
+
+@inline
+def _decay(z: Any, mu: Any) -> Any:
+    return exp_and_expm1(type(z)(-2) * abs(z / mu))
+
+
+@helper
+def values_and_slopes(z: Any, mu: Any, values: Any, slopes: Any) -> None:
+    """``μ log cosh(z / μ)`` and ``tanh(z / μ)``. All arrays: (b,)."""
+    for i in range(len(z)):
+        _, m = _decay(z[i], mu)
+        values[i] = logcosh.value(z[i], mu, m)
+        slopes[i] = logcosh.slope(z[i], m)
+
+
+@helper
+def scale_by_curvatures(z: Any, mu: Any, weights: Any) -> None:
+    """``weights *= sech²(z / μ) / μ``. Both arrays: (b,)."""
+    for i in range(len(z)):
+        e, _ = _decay(z[i], mu)
+        weights[i] *= logcosh.curvature(e) / mu
+
+
+@inline
+def _sum(values: Any) -> float:
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
+
+
+@inline
+def drain(partial: Any, sums: Any) -> None:
+    """Move a block's sums into the float64 ones. sums: (n,); partial: at least as long."""
+    for j in range(len(sums)):
+        sums[j] += partial[j]
+        partial[j] = 0
+
+
+@helper
+def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums: Any) -> None:
+    n = len(point)
+    mu = samples.dtype.type(mu)
+    features, scalars = aligned_zeros(3, n, samples), aligned_zeros(3, _BLOCK_ROWS, samples)
+    q, v, partial = features[0], features[1], features[2]
+    z, values, weights = scalars[0], scalars[1], scalars[2]
+    for j in range(n):
+        q[j], v[j] = point[j], vector[j]
+    behind = nothing = samples[:0]
+    for start in range(0, len(samples) + _BLOCK_ROWS, _BLOCK_ROWS):
+        block = samples[start : start + _BLOCK_ROWS]
+        b = len(block)
+        sweep(block, q, z, behind, weights, partial)
+        drain(partial, sums[:n])
+        if job == HESSIAN_VECTOR:
+            sweep(block, v, weights, nothing, weights, partial)
+            scale_by_curvatures(z[:b], mu, weights)
+        else:
+            values_and_slopes(z[:b], mu, values, weights)
+            sums[n] += _sum(values[:b])
+        if job != VALUE:
+            behind = block
+
+
+@kernel
+def first_order(samples: Any, point: Any, vector: Any, mu: float, job: int, sums: Any) -> None:
+    """The gradient or Hessian-vector product, then the value. sums: (chunks, n + 1)."""
+    for chunk in prange(len(sums)):
+        start, stop = chunk_bounds(len(samples), len(sums), chunk)
+        _first_order(samples[start:stop], point, vector, mu, job, sums[chunk])
+
+
+@inline
+def _stage(block: Any, i: int, factor: Any, panel: Any, row: int) -> Any:
+    """``panel[row] = factor block[i]``. Returns its squared norm."""
+    n = block.shape[1]
+    squares = zeros(block)
+    for j in range(0, n, lanes(block)):
+        scaled = splat(factor) * load_first(block, (i, j), n - j)
+        store(panel, (row, j), scaled)
+        squares += scaled * scaled
+    return total(squares)
+
+
+@helper
+def _second_order(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None:
+    n = len(point)
+    mu = samples.dtype.type(mu)
+    features, scalars = aligned_zeros(2, n, samples), aligned_zeros(4, _BLOCK_ROWS, samples)
+    q, partial = features[0], features[1]
+    z, values, slopes, weights = scalars[0], scalars[1], scalars[2], scalars[3]
+    panel = aligned_zeros(_PANEL_ROWS + _BLOCK_ROWS, max(n, 3 * lanes(samples)), samples)
+    tile = aligned_zeros(4, 3 * lanes(samples), samples)
+    for j in range(n):
+        q[j] = point[j]
+    count, trace = 0, 0.0
+    behind = samples[:0]
+    for start in range(0, len(samples) + _BLOCK_ROWS, _BLOCK_ROWS):
+        block = samples[start : start + _BLOCK_ROWS]
+        b = len(block)
+        sweep(block, q, z, behind, slopes, partial)
+        drain(partial, sums[n, :n])
+        values_and_slopes(z[:b], mu, values, slopes)
+        sums[n, n] += _sum(values[:b])
+        behind = block
+
+        weights[:] = 1
+        scale_by_curvatures(z[:b], mu, weights)
+        for i in range(b):
+            weights[i] = np.sqrt(weights[i])
+        # At small μ most samples add less than rounding error. The trace only grows, so those
+        # left out stay below a share `slack` of it.
+        negligible = slack * trace / len(samples)
+        for i in range(b):
+            share = _stage(block, i, weights[i], panel, count)
+            trace += share
+            count += share > negligible or negligible == 0 or share == np.inf
+        if count >= _PANEL_ROWS or b == 0:
+            add_gram(panel[:count], tile, sums[:n, :n])
+            count = 0
+
+
+@kernel
+def second_order(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> None:
+    """The Hessian's upper triangle, above a row of gradient and value: (chunks, n + 1, n + 1)."""
+    for chunk in prange(len(sums)):
+        start, stop = chunk_bounds(len(samples), len(sums), chunk)
+        _second_order(samples[start:stop], point, mu, slack, sums[chunk])
+
+
+@helper
+def _squared_norm(samples: Any, scale: float) -> float:
+    entries = samples.reshape(-1)
+    result = 0.0
+    for i in range(len(entries)):
+        result += (scale * entries[i]) ** 2
+    return result
+
+
+@kernel
+def squared_norm(samples: Any, scale: float, sums: Any) -> None:
+    """``‖scale y‖²``. sums: (chunks, 1)."""
+    for chunk in prange(len(sums)):
+        start, stop = chunk_bounds(len(samples), len(sums), chunk)
+        sums[chunk, 0] += _squared_norm(samples[start:stop], scale)
