@@ -1,0 +1,86 @@
+"""Preconditioning: coordinates in which the samples have unit covariance."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastdl._protocols import Array, Backend
+from fastdl._protocols.sphere import SQUARE, Passes
+
+# Singular values below this share of the largest are rounding error, by the dtype's size.
+_RANK_TOLERANCE = {4: 3e-5, 8: 1e-10}
+# Up to this condition number, float32 arithmetic resolves the narrowest corner that is searched.
+_SINGLE_CONDITION = 1e3
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """The samples y seen as ``w = filters @ y / largest``, from which ``y = largest w @ atoms``.
+
+    Nothing is copied: the transform is folded into the rows that each pass multiplies by.
+    """
+
+    passes: Passes
+    backend: Backend
+    filters: Array
+    atoms: Array
+    largest: float
+    condition: float
+    """How much the filters can amplify the samples' rounding error."""
+
+    @property
+    def xp(self) -> Any:
+        return self.backend.xp
+
+    @property
+    def n_samples(self) -> int:
+        return self.passes.n_samples
+
+    def moments(self, rows: Array, contrast: int, *, rough: bool) -> tuple[Array, Array, Array]:
+        """`Passes.moments` of ``rows @ w``, as means. With `rough`, a few digits are enough."""
+        single = rough and self.condition < _SINGLE_CONDITION
+        sums = self.passes.moments(rows @ self.filters / self.largest, contrast, single)
+        return sums[0] / self.n_samples, sums[1] / self.n_samples, sums[2] / self.n_samples
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        chosen = rng.choice(self.n_samples, min(count, self.n_samples), replace=False)
+        return self.passes.take(np.sort(chosen))
+
+    def subset(self, count: int, rng: np.random.Generator) -> "Whitened":
+        """The same view of `count` random samples."""
+        return replace(self, passes=self.passes.over(self._draw(count, rng)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """At most `count` random samples, in whitened coordinates."""
+        return self._draw(count, rng) @ (self.filters.T / self.largest)
+
+
+def whiten(
+    passes: Passes, backend: Backend, n: int, dtype: np.dtype, largest: float, limit: int
+) -> Whitened:
+    """Whiten the samples' span, or its `limit` leading directions. The atoms are orthogonal."""
+    xp = backend.xp
+
+    def covariance(rows: Array) -> Array:
+        return passes.moments(rows / largest, SQUARE, False)[1] / passes.n_samples
+
+    # Balanced columns keep the features' units out of the decision on rank.
+    gram = covariance(xp.eye(n))
+    sizes = xp.sqrt(xp.diag(gram))
+    weights = (sizes > 1e-14 * sizes.max()) / xp.maximum(sizes, 1e-300)
+    squares, axes = xp.linalg.eigh(weights[:, None] * gram * weights)
+    spreads, axes = xp.sqrt(xp.maximum(squares, 1e-12 * squares[-1])), axes.T
+    if float(squares[0] / squares[-1]) < 1e-8:
+        # A covariance resolves only half the digits. A second, of nearly white data, has the rest.
+        squares, turn = xp.linalg.eigh(covariance(axes * weights / spreads[:, None]))
+        root = xp.sqrt(xp.maximum(squares, 0))[:, None] * turn.T
+        _, spreads, axes = xp.linalg.svd((root * spreads) @ axes)
+    kept = spreads > _RANK_TOLERANCE[dtype.itemsize] * spreads.max()
+    spreads, axes = spreads[kept, None], axes[kept]
+
+    atoms = spreads * axes * sizes
+    turn = xp.linalg.svd(atoms, full_matrices=False)[0].T[:limit]
+    filters = turn @ (axes * weights / spreads)
+    condition = float(xp.linalg.norm(filters * sizes, axis=1).max())
+    return Whitened(passes, backend, filters, turn @ atoms, largest, condition)

@@ -1,0 +1,152 @@
+"""The Riemannian trust region for log-cosh on the sphere. Its vectors are tiny, so on the host."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastdl._protocols import Backend
+from fastdl._protocols.sphere import Passes
+from fastdl._results import Monitor
+from fastdl.solvers.subproblem import Step, exact_step, lowest_curvature, truncated_cg
+
+_FIRST_RADIUS, _MAX_RADIUS = 0.1, 1.0
+# A Hessian that leaves out this share of its trace steers as well, for much less work.
+_SLACK = 1e-4
+# Up to this many features, one Hessian costs less than the products that CG takes.
+EXACT_FEATURES = 128
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The objective on samples whose entries have root mean square `rms`."""
+
+    passes: Passes
+    backend: Backend
+    dtype: np.dtype
+    mu: float
+    rms: float
+
+    @property
+    def unit(self) -> float:
+        """The objective's typical size: it is like |z| at small μ, and z² / 2μ at large."""
+        return self.rms * min(1, self.rms / self.mu) or 1.0
+
+    def upload(self, vector: Any) -> Any:
+        return self.backend.asarray(vector, self.dtype)
+
+    def mean(self, total: Any) -> Any:
+        """A sum over the samples as a mean on the host, in multiples of `unit`."""
+        return self.backend.to_host(total) / self.passes.n_samples / self.unit
+
+
+class _Model:
+    """The quadratic model at q, in an orthonormal basis of the tangent space.
+
+    The basis is all but the first column of the reflection that takes the first axis to ±q.
+    """
+
+    def __init__(self, problem: Problem, q: Any, exact: bool) -> None:
+        self.q = q
+        self._problem = problem
+        self._normal = q.copy()
+        self._normal[0] += np.copysign(1, q[0])
+        self._normal *= np.sqrt(2) / np.linalg.norm(self._normal)
+        self._point = problem.upload(q)
+        self._hessian = None
+        if exact:
+            sums = problem.passes.derivatives(self._point, problem.mu, _SLACK)
+            value, gradient, hessian = map(problem.mean, sums)
+            self._hessian = self._reflect(self._reflect(hessian).T)[1:, 1:]
+            self._hessian -= (q @ gradient) * np.eye(len(q) - 1)
+        else:
+            first = problem.passes.value_and_gradient(self._point[None], problem.mu)
+            value, gradient = (problem.mean(total)[0] for total in first)
+        self.value = float(value)
+        self.gradient = self._reflect(gradient)[1:]
+        self.slope = float(np.linalg.norm(self.gradient))
+        self._radial = q @ gradient
+
+    def _reflect(self, rows: Any) -> Any:
+        return rows - np.multiply.outer(rows @ self._normal, self._normal)
+
+    def _tangent(self, delta: Any) -> Any:
+        return self._reflect(np.concatenate([[0.0], delta]))
+
+    def _product(self, delta: Any) -> Any:
+        problem = self._problem
+        length = np.linalg.norm(delta)  # A tiny vector would underflow in float32.
+        vector = problem.upload(self._tangent(delta / length))
+        total = problem.passes.hessian_vector(self._point[None], vector[None], problem.mu)
+        return length * self._reflect(problem.mean(total)[0])[1:] - self._radial * delta
+
+    def step(self, radius: float) -> Step:
+        if self._hessian is not None:
+            return exact_step(self.gradient, self._hessian, radius)
+        return truncated_cg(self.gradient, self._product, radius, min(0.1, self.slope**0.5))
+
+    def escape(self, radius: float, flat: float, rng: np.random.Generator) -> Step | None:
+        """A step along a curvature below ``−flat``, or None if this is a minimum."""
+        if self._hessian is not None:
+            curvatures, axes = np.linalg.eigh(self._hessian)
+            curvature, axis = curvatures[0], axes[:, 0]
+            flat += flat * flat * curvatures[-1]
+        else:
+            curvature, axis = lowest_curvature(self._product, rng.standard_normal(len(self.q) - 1))
+        if curvature >= -flat:
+            return None
+        delta = -np.copysign(radius, self.gradient @ axis) * axis
+        return Step(delta, -self.gradient @ delta - 0.5 * curvature * radius**2, False)
+
+    def exp(self, delta: Any) -> Any:
+        """The end of the great circle that leaves q along `delta`."""
+        angle = np.linalg.norm(delta)
+        q = self.q * np.cos(angle) + self._tangent(delta) * np.sinc(angle / np.pi)
+        return q / np.linalg.norm(q)
+
+
+def minimize(
+    problem: Problem,
+    q: Any,
+    *,
+    exact: bool,
+    tol: float,
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> tuple[Any, float, str | None]:
+    """Descend from the unit vector q to a local minimiser.
+
+    Returns the last point, its value, and the reason to stop if it was not the monitor's.
+    """
+    eps = float(np.finfo(problem.dtype).eps)
+    model, radius = _Model(problem, q, exact), _FIRST_RADIUS
+    reason = "minimum" if len(q) == 1 else None
+    while reason is None:
+        step = model.step(radius) if model.slope > max(tol, 4 * eps) else None
+        # Where the curvature is high, rounding q alone leaves a slope above the tolerance.
+        if step is None or (step.interior and np.linalg.norm(step.delta) < 2 * eps):
+            step = model.escape(radius, eps**0.5, rng)
+        if step is None:
+            reason = "minimum"
+        elif not monitor.running:
+            break
+        elif radius < eps:
+            reason = "stalled"
+        else:
+            trial = _Model(problem, model.exp(step.delta), exact)
+            # Near the end both decreases drown in the value's rounding error, and the ratio is 1.
+            noise = 10 * eps * max(model.value, 1)
+            ratio = (model.value - trial.value + noise) / (step.decrease + noise)
+            if ratio > 0.1:
+                model = trial
+                if ratio > 0.9 and not step.interior:
+                    radius = min(2 * radius, _MAX_RADIUS)
+            else:
+                radius = 0.5 * float(np.linalg.norm(step.delta))
+            monitor.record(
+                {"q": model.q.copy()}.copy,
+                value=model.value * problem.unit,
+                gradient_norm=model.slope * problem.unit,
+                radius=radius,
+            )
+    return model.q, model.value * problem.unit, reason

@@ -1,0 +1,208 @@
+"""Complete recovery, against planted dictionaries and on real patches."""
+
+import numpy as np
+import pytest
+from scipy.fft import dctn
+from sklearn.datasets import load_sample_image
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+
+from fastdl.datasets import bernoulli_gaussian_codes, fixed_sparsity_codes, random_dictionary
+from fastdl.image import extract_patches
+from fastdl.metrics import atom_error, match_atoms
+from fastdl.sphere import recover
+from tests.support import assert_close
+
+
+def planted(n, theta=0.3, per_feature=1000, condition=5, seed=0):
+    rng = np.random.default_rng(seed)
+    truth = random_dictionary(n, condition=condition, random_state=rng)
+    return bernoulli_gaussian_codes(per_feature * n, n, theta, random_state=rng) @ truth, truth
+
+
+@pytest.mark.parametrize("method", ["simultaneous", "sequential"])
+@pytest.mark.parametrize("orthogonal", [False, True])
+def test_recovers_a_planted_dictionary(orthogonal, method, dtype, backend):
+    samples, truth = planted(3, per_feature=100, condition=1 if orthogonal else 3)
+    result = recover(
+        samples.astype(dtype), orthogonal=orthogonal, method=method, random_state=0, backend=backend
+    )
+    assert (result.converged, result.stop_reason, result.rank) == (True, "exact", 3)
+    assert result.dictionary.dtype == dtype
+    assert atom_error(result.dictionary, truth) < 100 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("theta", [0.03, 0.2, 0.5])
+@pytest.mark.parametrize(("n", "n_seeds"), [(10, 20), (30, 3), (100, 1)])
+def test_every_atom_in_few_steps(n, n_seeds, theta):
+    for seed in range(n_seeds):
+        samples, truth = planted(n, theta, seed=seed)
+        result = recover(samples, random_state=seed)
+        assert atom_error(result.dictionary, truth) < 1e-10
+        assert result.exact.all()
+        assert result.n_iter <= 60
+
+
+@pytest.mark.parametrize("condition", [1e3, 1e7])
+def test_ill_conditioned(condition):
+    samples, truth = planted(20, condition=condition)
+    assert atom_error(recover(samples, random_state=0).dictionary, truth) < 1e-8
+
+
+def test_few_samples():
+    samples, truth = planted(20, 0.2, per_feature=15)
+    assert atom_error(recover(samples, random_state=0).dictionary, truth) < 1e-10
+
+
+CODES = {
+    "non-negative": lambda codes, rng: np.abs(codes),
+    "binary": lambda codes, rng: 1.0 * (codes != 0),
+    "heavy-tailed": lambda codes, rng: codes * rng.lognormal(0, 1.5, (len(codes), 1)),
+    "uneven atoms": lambda codes, rng: codes * np.geomspace(1, 1e-4, 12),
+    "sorted": lambda codes, rng: codes[np.argsort(np.abs(codes[:, 0]))],
+    "one nonzero": lambda codes, rng: fixed_sparsity_codes(*codes.shape, 1, random_state=rng),
+}
+
+
+@pytest.mark.parametrize("kind", CODES)
+def test_other_kinds_of_code(kind, rng):
+    truth = random_dictionary(12, condition=5, random_state=rng)
+    codes = CODES[kind](bernoulli_gaussian_codes(24_000, 12, 0.25, random_state=rng).toarray(), rng)
+    assert atom_error(recover(codes @ truth, random_state=0).dictionary, truth) < 1e-10
+
+
+@pytest.mark.parametrize("method", ["simultaneous", "sequential"])
+def test_beats_fastica_under_noise(method, rng):
+    samples, truth = planted(20)
+    samples += 0.01 * rng.standard_normal(samples.shape)
+    result = recover(samples, method=method, random_state=0)
+    assert (result.stop_reason, result.exact.any()) == ("minimum", False)
+    peer = FastICA(random_state=0).fit(samples).mixing_.T
+    assert atom_error(result.dictionary, truth) < atom_error(peer, truth) / 5
+
+
+@pytest.mark.parametrize("noise", [1e-12, 1e-8, 1e-4, 1e-3])
+def test_the_error_follows_the_noise(noise, rng):
+    samples, truth = planted(10)
+    result = recover(samples + noise * rng.standard_normal(samples.shape), random_state=0)
+    assert atom_error(result.dictionary, truth) < noise / 2
+
+
+def test_rows_that_the_descent_misses_are_repaired(monkeypatch):
+    def descend_and_spoil_two_rows(descent, stages, monitor):
+        descent.narrow(stages[-1], 1)
+        descent.rows[:2] = [[0.6, 0.8], [0.8, -0.6]] @ descent.rows[:2]
+        descent.sharp[:2] = False
+        return True
+
+    monkeypatch.setattr("fastdl.solvers.recovery._descend", descend_and_spoil_two_rows)
+    samples, truth = planted(8)
+    result = recover(samples, random_state=0)
+    assert list(result.history["stage"]).count("deflation") == 2
+    assert atom_error(result.dictionary, truth) < 1e-10
+
+
+def test_a_dense_code_leaves_the_other_filters_exact(rng):
+    samples, truth = planted(8)
+    result = recover(samples + rng.standard_normal((8000, 1)) * truth[0], random_state=0)
+    assert (result.stop_reason, result.exact.sum()) == ("minimum", 7)
+    assert atom_error(result.filters[result.exact], np.linalg.inv(truth).T[1:]) < 1e-10
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-6, 1e6, 1e200, np.geomspace(1e-6, 1e6, 6)])
+def test_any_scale(scale):
+    samples, truth = planted(6)
+    result = recover(samples * scale, random_state=0)
+    assert atom_error(result.dictionary / (scale / np.max(scale)), truth) < 1e-10
+
+
+@pytest.mark.parametrize(
+    "widen",
+    [
+        lambda a: np.column_stack([a, 0 * a[:, 0]]),
+        lambda a: np.column_stack([a, a[:, 2]]),
+        lambda a: np.column_stack([a, -a.sum(axis=1)]),
+    ],
+    ids=["zero column", "repeated column", "zero mean"],
+)
+def test_rank_deficiency(widen, dtype):
+    samples, truth = planted(6)
+    result = recover(widen(samples).astype(dtype), random_state=0)
+    assert (result.rank, result.dictionary.shape) == (6, (6, 7))
+    assert atom_error(result.dictionary, widen(truth)) < 1000 * np.finfo(dtype).eps
+
+
+def test_rank_one():
+    result = recover(np.outer([1, -2, 3], [3, -4]))
+    assert_close(result.dictionary, [[-0.6, 0.8]], 1e-14)
+
+
+def test_n_atoms_drops_directions_of_pure_noise(rng):
+    truth = random_dictionary(5, 12, random_state=rng)
+    samples = bernoulli_gaussian_codes(8000, 5, 0.3, random_state=rng) @ truth
+    result = recover(samples + 0.01 * rng.standard_normal(samples.shape), n_atoms=5, random_state=0)
+    assert atom_error(result.dictionary, truth) < 3e-3
+
+
+def test_codes_have_the_true_support(dtype, rng):
+    truth = random_dictionary(8, condition=5, random_state=rng)
+    codes = bernoulli_gaussian_codes(4000, 8, 0.3, random_state=rng).toarray()
+    codes += 0.01 * np.sign(codes)
+    samples = (codes @ truth).astype(dtype)
+    result = recover(samples[:3000], random_state=0)
+    match = match_atoms(result.dictionary, truth)
+    found = result.codes(samples)
+    assert (found.dtype, found.nnz) == (dtype, np.count_nonzero(codes))
+    assert_close(found.toarray()[:, match.index] * match.sign, codes, 100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("photograph", ["china.jpg", "flower.jpg"])
+def test_real_patches(photograph, rng):
+    image = load_sample_image(photograph).mean(axis=2)
+    patches = extract_patches(image, max_patches=40_000, remove_mean=True, random_state=rng)
+    train, held_out = np.split(rng.permutation(patches), 2)
+
+    basis = recover(train, orthogonal=True, random_state=0).dictionary
+    assert_close(basis @ basis.T, np.eye(63), 1e-12)
+    cosines = dctn(held_out.reshape(-1, 8, 8), axes=(1, 2), norm="ortho")
+    assert np.abs(held_out @ basis.T).sum() < np.abs(cosines).sum()
+
+    general = recover(train, random_state=0)
+    assert np.linalg.cond(general.dictionary) < 1000
+    assert_close(general.codes(held_out) @ general.dictionary, held_out, 1e-10)
+
+
+@pytest.mark.parametrize("method", ["simultaneous", "sequential"])
+@pytest.mark.parametrize("max_iter", [0, 2, 9])
+def test_says_when_it_has_not_converged(max_iter, method):
+    samples, _ = planted(8)
+    with pytest.warns(ConvergenceWarning, match="recover"):
+        result = recover(samples, max_iter=max_iter, method=method, random_state=0)
+    assert (result.converged, result.stop_reason, result.n_iter) == (False, "max_iter", max_iter)
+    assert_close(result.codes(samples) @ result.dictionary, samples, 1e-2)
+
+
+def test_the_callback_sees_the_dictionary_and_can_stop():
+    samples, truth = planted(8)
+    result = recover(
+        samples,
+        callback=lambda state: atom_error(state["dictionary"], truth) < 0.01,
+        random_state=0,
+    )
+    assert result.stop_reason == "callback"
+    assert 1e-6 < atom_error(result.dictionary, truth) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("samples", "options", "message"),
+    [
+        (np.ones((3, 5)), {}, "fewer samples.*transposed"),
+        (np.zeros((5, 3)), {}, "all zeros"),
+        (np.eye(3), {"n_atoms": 0}, "n_atoms"),
+        (np.eye(3), {"n_atoms": 4}, "n_atoms"),
+        (np.eye(3), {"method": "fast"}, "method"),
+    ],
+)
+def test_bad_input_is_refused(samples, options, message):
+    with pytest.raises(ValueError, match=message):
+        recover(samples, **options)
