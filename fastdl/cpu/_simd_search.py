@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastdl.cpu._jit import inline
-from fastdl.cpu._simd import Vector, _call, lanes, load, splat, zeros
+from fastdl.cpu._simd import Vector, call, lanes, load, splat, zeros
 
 
 @intrinsic
@@ -26,7 +26,7 @@ def absolute(typing: Any, vector: Any) -> Any:
     """The magnitude of each lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fabs.{vector.suffix}", args[0].type, list(args))
+        return call(builder, f"llvm.fabs.{vector.suffix}", args[0].type, list(args))
 
     return vector(vector), generate
 
@@ -37,7 +37,7 @@ def largest(typing: Any, vector: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.fmax.{vector.suffix}"
-        return _call(builder, name, args[0].type.element, list(args), fastmath=("nnan", "nsz"))
+        return call(builder, name, args[0].type.element, list(args), fastmath=("nnan", "nsz"))
 
     return vector.dtype(vector), generate
 
