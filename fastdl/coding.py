@@ -27,6 +27,7 @@ def omp(
     *,
     tol: float | None = None,
     positive: bool = False,
+    order_recursive: bool = False,
     mask: ArrayLike | None = None,
     backend: str | None = None,
     n_jobs: int | None = None,
@@ -48,6 +49,9 @@ def omp(
         The squared residual norm at which to stop. A sample already within it gets an empty code.
     positive : bool
         Select by signed correlation and keep the weights non-negative.
+    order_recursive : bool
+        Select the atom that leaves the least residual after the refit, as SPAMS does. The fit is
+        a little closer and takes a little longer. It cannot be combined with `positive`.
     mask : array-like of bool, (n_samples, n_features) or (n_features,), optional
         True where an entry is observed. The other entries may hold anything, NaN included.
     backend : str, optional
@@ -66,7 +70,12 @@ def omp(
     >>> omp([[3, 2, 1]], np.eye(3), tol=5).toarray()
     array([[3., 0., 0.]])
     """
-    options = {"n_nonzero": n_nonzero, "tol": tol, "positive": positive}
+    options = {
+        "n_nonzero": n_nonzero,
+        "tol": tol,
+        "positive": positive,
+        "order_recursive": order_recursive,
+    }
     return _encode_once(samples, dictionary, mask, backend, n_jobs, "omp", options)
 
 
@@ -188,7 +197,7 @@ class Coder:
     backend, n_jobs
         As in `omp`.
     **options
-        The method's own arguments: `n_nonzero`, `tol`, `alpha`, `l2` and `positive`.
+        The method's own arguments, such as `n_nonzero`, `alpha` or `positive`.
 
     Examples
     --------
@@ -253,15 +262,17 @@ def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
     fields: dict[str, Any] = {}
     for name in kind._fields:
         value = options.get(name)
-        if name == "positive":
+        if name in ("positive", "order_recursive"):
             if not isinstance(value, bool | np.bool_ | None):
-                raise TypeError(f"positive must be True or False, not {value!r}")
+                raise TypeError(f"{name} must be True or False, not {value!r}")
             fields[name] = bool(value)
         elif name == "n_nonzero":
             default = max(n_features // 10, 1) if options.get("tol") is None else None
             fields[name] = default if value is None else check.integer(value, name)
         elif value is not None or name == "alpha":
             fields[name] = check.number(value, name, at_least=0)
+    if fields["positive"] and fields.get("order_recursive"):
+        raise ValueError("positive and order_recursive cannot be combined")
     rule: Rule = kind(**fields)
     return rule
 

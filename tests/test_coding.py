@@ -112,6 +112,22 @@ def test_omp_picks_the_atoms_of_scikit_learn(backend, dtype, rng):
         assert_close(codes, expected, TOLERANCE[dtype])
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_order_recursive_omp_leaves_the_least_residual_at_each_step(masked, backend, dtype, rng):
+    samples, atoms = rng.normal(size=(4, 10)).astype(dtype), 1 + rng.normal(size=(20, 10))
+    mask = rng.random(samples.shape) < (0.9 if masked else 1)
+    options = {"mask": mask if masked else None, "backend": backend}
+    codes = omp(samples, atoms, 4, order_recursive=True, **options).toarray()
+    assert_array_equal((codes != 0).sum(axis=1), 4)
+    for y, seen, code in zip(samples, mask, codes, strict=True):
+        chosen = []
+        for _ in range(4):
+            rest = sorted(set(range(20)) - set(chosen))
+            left = [np.linalg.lstsq(atoms[[*chosen, j]].T[seen], y[seen])[1] for j in rest]
+            chosen.append(rest[np.argmin(left)])
+        assert_close(code[chosen], np.linalg.lstsq(atoms[chosen].T[seen], y[seen])[0], 1e-5)
+
+
 @pytest.mark.parametrize("positive", [False, True])
 def test_lars_ends_on_a_knot_of_scikit_learns_path(positive, backend, rng):
     samples, dictionary = rng.normal(size=(6, 16)), rng.normal(size=(30, 16))

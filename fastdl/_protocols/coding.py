@@ -13,12 +13,14 @@ class Omp(NamedTuple):
     """Add the atom of largest ``|r · d| / ‖d‖`` and refit, with non-negative weights if `positive`.
 
     It stops at `n_nonzero` atoms (None: no limit), at a squared residual norm of at most `tol`, or
-    when no atom can help, whichever comes first.
+    when no atom can help, whichever comes first. With `order_recursive`, which excludes
+    `positive`, ``‖d‖`` is the atom's distance from the span of those chosen.
     """
 
     n_nonzero: int | None
     tol: float = 0.0
     positive: bool = False
+    order_recursive: bool = False
 
 
 class Lasso(NamedTuple):

@@ -24,6 +24,7 @@ from fastdl.cpu._coding_state import (
 )
 from fastdl.cpu._coding_steps import CONTINUE, FULL, lars_step, pursuit_step
 from fastdl.cpu._coding_tables import aligned_empty
+from fastdl.cpu._indirect import call
 from fastdl.cpu._jit import blas_kernel, helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
 from fastdl.cpu._simd_search import absolute, if_greater, largest, like
@@ -93,19 +94,18 @@ def _load_sample(source: Any, observed: Any, sample: Any, mask: Any, state: Any)
         squares += part * part
     state.error = total(squares)
     state.norm = math.sqrt(state.error)
-    state.size = state.steps = state.repairs = 0
+    state.size = state.steps = state.repairs = state.n_released = 0
     state.leniency = 1
 
 
 @inline
-def _set_bars(settings: Settings, tables: Tables, slot: Slot) -> None:
+def _set_bars(alpha: float, eps: float, tables: Tables, slot: Slot) -> None:
     """Give each atom its penalty, first turning squared norms under a mask into gains."""
     bars, gains = slot.bars, slot.initial
-    level = like(bars, settings.alpha if len(slot.path) else settings.alpha * slot.state.scale)
     for start in range(0, len(bars), lanes(bars)):
-        store(bars, start, splat(level) * load(tables.inverse_norms, start))
+        store(bars, start, splat(like(bars, alpha)) * load(tables.inverse_norms, start))
     if len(tables.squares):
-        zero, one, unseen = like(bars, 0), like(bars, 1), like(bars, (4 * settings.eps) ** 2)
+        zero, one, unseen = like(bars, 0), like(bars, 1), like(bars, (4 * eps) ** 2)
         for j in range(len(bars)):
             square = gains[j] + tables.ridges[j]
             gains[j] = one / math.sqrt(square) if square > unseen else zero
@@ -147,13 +147,14 @@ def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
         scratch.wide[0, place],
         scratch.wide[1, at],
         scratch.paths[at],
-        scratch.supports[at],
+        scratch.supports[at, 0],
+        scratch.supports[at, 1],
         scratch.tables[at],
         scratch.factors[2 * at : 2 * at + 2],
     )
 
 
-@inline
+@numba.njit(inline="always")
 def _solve_group(
     settings: Settings, tables: Tables, scratch: Scratch, first: int, count: int, lars: Any
 ) -> bool:
@@ -162,7 +163,9 @@ def _solve_group(
     for at in range(count):
         slot = _slot(scratch, first + at, at, 0)
         if slot.state.norm > settings.radius * slot.state.scale:
-            _set_bars(settings, tables, slot)
+            # LARS scales the bars by its own level.
+            alpha = settings.alpha * slot.state.scale if lars is None else 1.0
+            _set_bars(alpha, settings.eps, tables, slot)
             live[n_live] = at
             n_live += 1
     while n_live:
@@ -220,9 +223,10 @@ def _code_rows(
 
 
 @helper
-def _code_chunk(
+def code_chunk(
     whole: Batch, settings: Settings, tables: Tables, lars: Any, n_chunks: int, chunk: int
 ) -> int:
+    """Code one chunk. `lars` is True or None, so that only one method is compiled."""
     batch = _part(whole, n_chunks, chunk)
     dtype, h, capacity = batch.values.dtype, len(tables.ridges), batch.capacity
     block = min(len(batch.samples), max(8, min(_BLOCK_ROWS, _BLOCK_ENTRIES // h)))
@@ -233,8 +237,8 @@ def _code_chunk(
         aligned_empty((3, block, tables.atoms.shape[1]), dtype),
         aligned_empty((1, block, h), dtype)[0],
         aligned_empty((2, slots, h), dtype),
-        aligned_empty((slots, 0 if lars is None else 3, h), dtype),
-        np.empty((slots, capacity), np.uint32),
+        aligned_empty((slots, 3, h), dtype),
+        np.empty((slots, 2, capacity), np.uint32),
         aligned_empty((slots, N_ROWS, width), dtype),
         aligned_empty((2 * slots, capacity, width), dtype),
         np.empty(slots, np.uint32),
@@ -246,15 +250,17 @@ def _code_chunk(
 
 
 @blas_kernel
-def code(batch: Batch, settings: Settings, tables: Tables, lars: Any, outcomes: Any) -> None:
-    """Code a batch; `lars` is True or None, so that only one method is compiled.
+def code(
+    body: int, batch: Batch, settings: Settings, tables: Tables, lars: Any, outcomes: Any
+) -> None:
+    """Code a batch. `body` is the address of `code_chunk`.
 
     outcomes: (chunks,) the number of inexact codes, or −1 where a code did not fit the capacity.
     """
     for turn in prange(len(outcomes)):
         # A thread takes a run of turns: scatter them, as neighbouring samples are alike in cost.
         chunk = np.intp(turn) * 37 % len(outcomes)
-        outcomes[chunk] = _code_chunk(batch, settings, tables, lars, len(outcomes), chunk)
+        outcomes[chunk] = call(body, (batch, settings, tables, lars, len(outcomes), chunk))
 
 
 @helper

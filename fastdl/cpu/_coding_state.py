@@ -36,17 +36,20 @@ class Settings(NamedTuple):
     positive: bool
     keep_signs: bool  # Whether an atom leaves when its weight reaches zero.
     greedy: bool  # OMP, as against the lasso.
+    order_recursive: bool
     eps: float
 
 
 STATE = np.dtype(
     [
         ("size", np.int64),  # How many atoms are active.
+        ("n_released", np.int64),
         ("steps", np.int64),
         ("repairs", np.int64),
         ("scale", np.float64),  # What the sample was multiplied by.
         ("norm", np.float64),
         ("error", np.float64),  # A running estimate of the squared residual norm.
+        ("fall", np.float64),  # The last atom's weight times its distance from the others.
         ("level", np.float64),  # LARS only: the active correlations at the last knot.
         ("leniency", np.float64),  # How many times the usual rounding error is tolerated.
     ]
@@ -63,8 +66,9 @@ class Slot(NamedTuple):
     initial: Any  # (padded h,) the sample's correlations, or under a mask the atoms' gains
     correlations: Any  # (padded h,) with the residual
     bars: Any  # (padded h,) what a correlation must exceed; infinite for an active atom
-    path: Any  # (3, padded h) LARS only: the correlations at the last knot, scratch, and zeros
+    path: Any  # (3, padded h) for LARS and order-recursive OMP: earlier correlations, and scratch
     support: Any
+    released: Any  # Positive OMP only: atoms that left during the present refit.
     table: Any
     factor: Any
 

@@ -62,8 +62,12 @@ def _enter(settings: Settings, tables: Tables, slot: Slot, atom: int, excess: fl
         if column < 0:
             break
         excess = max(excess - abs(step) * distance, like(table, 0))
+        if settings.greedy:
+            slot.released[state.n_released] = slot.support[column]
+            state.n_released += 1
         _release(slot, column)
     k = state.size
+    state.fall = weight * math.sqrt(distance)
     active.append(table, slot.factor, k, distance)
     table[WEIGHT, k], table[SIGN, k], table[GAIN, k] = weight, sign, gain
     table[PENALTY, k], slot.bars[atom] = slot.bars[atom], np.inf
@@ -100,11 +104,49 @@ def _repair(slot: Slot) -> None:
 
 
 @inline
+def _best_after_refit(settings: Settings, slot: Slot, noise: float) -> tuple[int, float]:
+    """The atom that would leave the least residual, and its correlation's magnitude, or zero.
+
+    That takes every atom's distance from the active span. The last step took one unit vector from
+    the residual, so the change in the correlations shows each atom's part along that vector.
+    """
+    now, before, distances, scores = slot.correlations, slot.path[0], slot.path[1], slot.path[2]
+    zero, one, floor = like(now, 0), like(now, 1), like(now, 4 * settings.eps)
+    first, least = slot.state.steps == 0, like(now, noise)
+    inverse = zero if first else like(now, 1 / slot.state.fall)
+    for j in range(len(now)):
+        distance = one if first else distances[j] - ((before[j] - now[j]) * inverse) ** 2
+        usable = (distance > floor) & (abs(now[j]) > least)
+        scores[j] = now[j] * now[j] / distance if usable else zero
+        before[j], distances[j] = now[j], distance
+    atom, score = best_excess(scores, slot.bars, True)
+    return atom, abs(now[atom]) if score > 0 else zero
+
+
+@inline
+def _readmit(slot: Slot, noise: float, atom: int, excess: float) -> tuple[int, float]:
+    """A non-negative refit is complete only when none of the atoms it let go would help again."""
+    for i in range(slot.state.n_released):
+        other = slot.released[i]
+        if slot.correlations[other] > noise:
+            slot.state.n_released -= 1
+            slot.released[i] = slot.released[slot.state.n_released]
+            return np.intp(other), slot.correlations[other]  # type: ignore[return-value]
+    slot.state.n_released = 0
+    return atom, excess
+
+
+@inline
 def pursuit_step(settings: Settings, tables: Tables, slot: Slot) -> int:
     """A step of OMP or of the lasso."""
     state = slot.state
-    atom, excess = best_excess(slot.correlations, slot.bars, settings.positive)
     noise = _noise(settings, slot)
+    if settings.order_recursive:
+        atom, excess = _best_after_refit(settings, slot, noise)
+    else:
+        atom, excess = best_excess(slot.correlations, slot.bars, settings.positive)
+    if state.n_released:
+        atom, excess = _readmit(slot, noise, atom, excess)
     if not settings.greedy and excess < 1000 * noise:
         if _drift(tables, slot) > max(noise, excess / 4):
             _repair(slot)
@@ -115,9 +157,12 @@ def pursuit_step(settings: Settings, tables: Tables, slot: Slot) -> int:
     if state.size == len(slot.support):
         return FULL
     if not _enter(settings, tables, slot, atom, excess):
-        if settings.greedy:
+        if settings.order_recursive:
+            slot.bars[atom], state.fall = np.inf, np.inf
+        elif settings.greedy:
             return DONE
-        state.leniency *= 2
+        else:
+            state.leniency *= 2
     if settings.greedy:
         if state.size == settings.limit:
             return DONE

@@ -11,6 +11,7 @@ from fastdl.cpu import _coding_kernels as kernels
 from fastdl.cpu._chunks import chunk_count, read_only
 from fastdl.cpu._coding_state import Settings, Tables
 from fastdl.cpu._coding_tables import prepare, with_gram, with_squares
+from fastdl.cpu._indirect import OUT_OF_MEMORY, address_of
 
 _GRAM_BYTES = 2**27
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
@@ -18,6 +19,8 @@ _FIRST_CAPACITY = 128
 _LAUNCH_ENTRIES = 2**21
 _LAUNCH_WORK = 4e10
 _CHUNK_ROWS = 64
+
+_bodies: dict[Any, int] = {}
 
 
 class Coder:
@@ -96,7 +99,12 @@ class Coder:
         else:
             tables = self._masked_tables if batch.mask.size else self._plain_tables
             lars = isinstance(rule, Lars) or None
-            kernels.code(batch, self._settings, tables, lars, outcomes, **options)
+            args, key = (batch, self._settings, tables, lars), (batch.values.dtype, lars)
+            if key not in _bodies:
+                _bodies[key] = address_of(kernels.code_chunk, *args, 0, 0)
+            kernels.code(_bodies[key], *args, outcomes, **options)
+        if OUT_OF_MEMORY in outcomes.tolist():
+            raise MemoryError(f"cannot allocate the factors of codes with {batch.capacity} atoms")
         return outcomes
 
 
@@ -108,8 +116,9 @@ def _even_share(remaining: int, most: int) -> int:
 def _settings(rule: Omp | Lasso | Lars, rank: int, eps: float) -> Settings:
     positive = bool(rule.positive)
     if isinstance(rule, Lasso):
-        return Settings(rank, 0.0, float(rule.alpha), positive, True, False, eps)
+        return Settings(rank, 0.0, float(rule.alpha), positive, True, False, False, eps)
     limit = int(min(rule.n_nonzero or rank, rank))
     if isinstance(rule, Omp):
-        return Settings(limit, math.sqrt(rule.tol), 0.0, positive, positive, True, eps)
-    return Settings(limit, 0.0, 1.0, positive, False, False, eps)
+        radius, recursive = math.sqrt(rule.tol), bool(rule.order_recursive)
+        return Settings(limit, radius, 0.0, positive, positive, True, recursive, eps)
+    return Settings(limit, 0.0, 0.0, positive, False, False, False, eps)

@@ -57,6 +57,11 @@ def _strength(correlations: Any, positive: bool) -> Any:
     return correlations if positive else np.abs(correlations)
 
 
+def _distances(atoms: Any, chosen: Any) -> Any:
+    """How far each atom is from the span of the chosen ones."""
+    return _norm(atoms - atoms @ np.linalg.pinv(atoms[chosen]) @ atoms[chosen])
+
+
 def _nnls(matrix: Any, target: Any) -> Any:
     from scipy.optimize import nnls
 
@@ -72,6 +77,11 @@ def _omp(y: Any, atoms: Any, rule: Omp, noise: float) -> Any:
         strength = np.where(x == 0, _strength(atoms @ r, rule.positive), 0)
         if _norm(r) * size <= np.sqrt(rule.tol) or strength.max() <= noise * (1 + _norm(x)):
             break
+        if rule.order_recursive:
+            distances = _distances(atoms, x != 0)
+            strength = np.where(distances**2 > noise, strength / np.maximum(distances, noise), 0)
+            if not strength.any():
+                break
         support = [*np.flatnonzero(x), strength.argmax()]
         basis = atoms[support].T
         x[support] = _nnls(basis, y) if rule.positive else np.linalg.lstsq(basis, y)[0]
@@ -111,7 +121,7 @@ def _lars(y: Any, atoms: Any, rule: Lars, noise: float) -> Any:
         u = np.zeros(len(atoms))
         u[active] = inverse.T @ inverse @ signs[active]
         c, slope = atoms @ (y - x @ atoms), atoms @ (u @ atoms)
-        outside = _norm(atoms - atoms @ inverse @ atoms[active]) > np.sqrt(noise) * _norm(atoms)
+        outside = _distances(atoms, active) > np.sqrt(noise) * _norm(atoms)
         events: list[Any] = [(level, -1, 0)]
         for j, sign in ((j, s) for j in np.flatnonzero(outside) for s in (1, -1)):
             if (sign > 0 or not rule.positive) and 1 - sign * slope[j] > noise:
