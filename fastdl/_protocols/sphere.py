@@ -25,11 +25,8 @@ class Passes(Protocol):
     def value_and_gradient(self, points: Array, mu: float) -> tuple[Array, Array]:
         """(m, n) → (m,), (m, n)."""
 
-    def derivatives(self, point: Array, mu: float, slack: float) -> tuple[Array, Array, Array]:
-        """The value, gradient and Hessian: (n,) → (), (n,), (n, n).
-
-        The Hessian may leave out samples that together make up a share `slack` of its trace.
-        """
+    def hessian(self, point: Array, mu: float, slack: float) -> Array:
+        """(n,) → (n, n). It may leave out samples that make up a share `slack` of the trace."""
 
     def hessian_vector(self, points: Array, vectors: Array, mu: float) -> Array:
         """(m, n), (m, n) → (m, n)."""

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastdl.cpu._jit import helper, inline
-from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, total, zeros
+from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, totals, zeros
 
 _LINE_BYTES = 64
-_AHEAD = 1024
+_AHEAD_BYTES = 8192
 
 
 @helper
@@ -25,26 +25,34 @@ def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
 
 
 @inline
+def _look_ahead(block: Any, i: int, j: int) -> None:
+    """Ask early for four vectors. The hardware does not look far enough ahead by itself."""
+    for offset in range(0, 4 * lanes(block), _LINE_BYTES // block.itemsize):
+        prefetch(block, (i, j + offset + _AHEAD_BYTES // block.itemsize))
+
+
+@inline
 def _project_four(block: Any, i0: int, q: Any, out: Any) -> None:
     """Four rows of ``out = block @ q``. The last row stands in for any that are missing."""
     b, n = block.shape
     width = lanes(block)
     whole = (n - 1) // width * width
     i1, i2, i3 = min(i0 + 1, b - 1), min(i0 + 2, b - 1), min(i0 + 3, b - 1)
-    v = load(q, whole)
-    s0 = v * load_first(block, (i0, whole), n - whole)
-    s1 = v * load_first(block, (i1, whole), n - whole)
-    s2 = v * load_first(block, (i2, whole), n - whole)
-    s3 = v * load_first(block, (i3, whole), n - whole)
+    s0 = s1 = s2 = s3 = zeros(block)
     for j in range(0, whole, width):
-        for line in range(4):  # The hardware does not look far enough ahead by itself.
-            prefetch(block, (i0, _AHEAD + 4 * j + line * width))
+        _look_ahead(block, i0, 4 * j)
         v = load(q, j)
         s0 += v * load(block, (i0, j))
         s1 += v * load(block, (i1, j))
         s2 += v * load(block, (i2, j))
         s3 += v * load(block, (i3, j))
-    out[i0], out[i0 + 1], out[i0 + 2], out[i0 + 3] = total(s0), total(s1), total(s2), total(s3)
+    _look_ahead(block, i0, 4 * whole)
+    v = load(q, whole)
+    s0 += v * load_first(block, (i0, whole), n - whole)
+    s1 += v * load_first(block, (i1, whole), n - whole)
+    s2 += v * load_first(block, (i2, whole), n - whole)
+    s3 += v * load_first(block, (i3, whole), n - whole)
+    out[i0], out[i0 + 1], out[i0 + 2], out[i0 + 3] = totals(s0, s1, s2, s3)
 
 
 @inline
@@ -52,6 +60,7 @@ def _accumulate_four(block: Any, i: int, weights: Any, out: Any) -> None:
     """Four rows of ``out += weights @ block``, or as many as are left."""
     b, n = block.shape
     width = lanes(block)
+    whole = (n - 1) // width * width
     if i + 4 > b:
         for row in range(i, b):
             for j in range(n):
@@ -59,12 +68,14 @@ def _accumulate_four(block: Any, i: int, weights: Any, out: Any) -> None:
         return
     w0, w1 = splat(weights[i]), splat(weights[i + 1])
     w2, w3 = splat(weights[i + 2]), splat(weights[i + 3])
-    for j in range(0, n, width):
-        s = load(out, j) + w0 * load_first(block, (i, j), n - j)
-        s += w1 * load_first(block, (i + 1, j), n - j)
-        s += w2 * load_first(block, (i + 2, j), n - j)
-        s += w3 * load_first(block, (i + 3, j), n - j)
-        store(out, j, s)
+    for j in range(0, whole, width):
+        s = load(out, j) + w0 * load(block, (i, j)) + w1 * load(block, (i + 1, j))
+        store(out, j, s + w2 * load(block, (i + 2, j)) + w3 * load(block, (i + 3, j)))
+    s = load(out, whole) + w0 * load_first(block, (i, whole), n - whole)
+    s += w1 * load_first(block, (i + 1, whole), n - whole)
+    s += w2 * load_first(block, (i + 2, whole), n - whole)
+    s += w3 * load_first(block, (i + 3, whole), n - whole)
+    store(out, whole, s)
 
 
 @helper
@@ -82,8 +93,8 @@ def sweep(ahead: Any, q: Any, z: Any, behind: Any, weights: Any, out: Any) -> No
 
 
 @inline
-def _gram_tile(panel: Any, i: int, j: int, out: Any) -> None:
-    """Four rows by three vectors of ``panelᵀ panel``, summed in twelve registers."""
+def _gram_tile(panel: Any, i: int, j: int, stop: int, out: Any) -> None:
+    """Four rows by three vectors of ``panelᵀ panel``, in twelve registers, up to column `stop`."""
     j1, j2 = j + lanes(panel), j + 2 * lanes(panel)
     a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = zeros(panel)
     for k in range(len(panel)):
@@ -95,26 +106,21 @@ def _gram_tile(panel: Any, i: int, j: int, out: Any) -> None:
         c0, c1, c2 = c0 + c * x0, c1 + c * x1, c2 + c * x2
         d0, d1, d2 = d0 + d * x0, d1 + d * x1, d2 + d * x2
     for row, sums in enumerate(((a0, a1, a2), (b0, b1, b2), (c0, c1, c2), (d0, d1, d2))):
-        store(out, (row, 0), sums[0])
-        store(out, (row, lanes(panel)), sums[1])
-        store(out, (row, 2 * lanes(panel)), sums[2])
+        store(out, (i + row, j), load(out, (i + row, j)) + sums[0])
+        if j1 < stop:
+            store(out, (i + row, j1), load(out, (i + row, j1)) + sums[1])
+        if j2 < stop:
+            store(out, (i + row, j2), load(out, (i + row, j2)) + sums[2])
 
 
-@inline
-def add_gram(panel: Any, tile: Any, out: Any) -> None:
+@helper
+def add_gram(panel: Any, n: int, out: Any) -> None:
     """Add ``panelᵀ panel`` to the upper triangle of out, and leave the rest unspecified.
 
-    panel: (b, n padded to whole vectors, at least three); tile: (4, three vectors); out: (n, n).
+    panel: (b, n padded to whole vectors, at least three); out: (n + 3, n padded to whole vectors).
     """
-    n = len(out)
     span = 3 * lanes(panel)
     # From the right, so that the ragged strip is the one with the fewest rows.
     for stop in range(-(-n // lanes(panel)) * lanes(panel), 0, -span):
-        j = max(stop - span, 0)
-        end = min(stop, n)
-        for i in range(0, end, 4):
-            _gram_tile(panel, max(i, 0), j, tile)
-            for row in range(min(4, end - i)):
-                target, source = out[i + row, j:end], tile[row]
-                for column in range(len(target)):
-                    target[column] += source[column]
+        for i in range(0, min(stop, n), 4):
+            _gram_tile(panel, max(i, 0), max(stop - span, 0), stop, out)

@@ -169,6 +169,32 @@ def total(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The `total` of each of four vectors, in half the instructions."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(left: Any, right: Any, picks: list[int], gap: int) -> Any:
+            masks = ([pick + offset for pick in picks] for offset in (0, gap))
+            kind = ir.VectorType(_INT, len(picks))
+            parts = [builder.shuffle_vector(left, right, kind(mask)) for mask in masks]
+            return builder.fadd(*parts)
+
+        # Interleave while adding neighbours, until lane i belongs to vector i mod 4.
+        count = a.lanes
+        pairs = [i + side for i in range(0, count, 2) for side in (0, count)]
+        left, right = fold(args[0], args[1], pairs, 1), fold(args[2], args[3], pairs, 1)
+        order = ir.VectorType(_INT, 2 * count)([i + k for i in pairs for k in (0, 1)])
+        both = builder.shuffle_vector(left, right, order)
+        while both.type.count > 4:
+            half = both.type.count // 2
+            both = fold(both, both, list(range(half)), half)
+        sums = [builder.extract_element(both, _INT(i)) for i in range(4)]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(a.dtype, 4)(a, a, a, a), generate
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line of ``array[index]``, which may lie past the array's end."""
 

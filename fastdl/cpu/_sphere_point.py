@@ -15,7 +15,8 @@ from fastdl.cpu._simd import lanes, load_first, splat, store, total, zeros
 VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
 
 _BLOCK_ROWS = 64
-_PANEL_ROWS = 256
+_PANEL_ROWS = 96
+_PANELS_A_DRAIN = 16
 
 
 @inline
@@ -102,49 +103,44 @@ def _stage(block: Any, i: int, factor: Any, panel: Any, row: int) -> Any:
 
 
 @helper
-def _second_order(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None:
+def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None:
     n = len(point)
     mu = samples.dtype.type(mu)
-    features, scalars = aligned_zeros(2, n, samples), aligned_zeros(4, _BLOCK_ROWS, samples)
-    q, partial = features[0], features[1]
-    z, values, slopes, weights = scalars[0], scalars[1], scalars[2], scalars[3]
-    panel = aligned_zeros(_PANEL_ROWS + _BLOCK_ROWS, max(n, 3 * lanes(samples)), samples)
-    tile = aligned_zeros(4, 3 * lanes(samples), samples)
+    q, scalars = aligned_zeros(1, n, samples)[0], aligned_zeros(2, _BLOCK_ROWS, samples)
+    z, weights = scalars[0], scalars[1]
+    panel = aligned_zeros(_PANEL_ROWS, max(n, 3 * lanes(samples)), samples)
+    partial = aligned_zeros(n + 3, n, samples)
     for j in range(n):
         q[j] = point[j]
-    count, trace = 0, 0.0
-    behind = samples[:0]
-    for start in range(0, len(samples) + _BLOCK_ROWS, _BLOCK_ROWS):
+    count, panels, trace = 0, 0, 0.0
+    for start in range(0, len(samples), _BLOCK_ROWS):
         block = samples[start : start + _BLOCK_ROWS]
         b = len(block)
-        sweep(block, q, z, behind, slopes, partial)
-        drain(partial, sums[n, :n])
-        values_and_slopes(z[:b], mu, values, slopes)
-        sums[n, n] += _sum(values[:b])
-        behind = block
-
+        sweep(block, q, z, block[:0], weights, q)
         weights[:] = 1
         scale_by_curvatures(z[:b], mu, weights)
-        for i in range(b):
-            weights[i] = np.sqrt(weights[i])
         # At small μ most samples add less than rounding error. The trace only grows, so those
         # left out stay below a share `slack` of it.
         negligible = slack * trace / len(samples)
         for i in range(b):
-            share = _stage(block, i, weights[i], panel, count)
+            share = _stage(block, i, np.sqrt(weights[i]), panel, count)
             trace += share
             count += share > negligible or negligible == 0 or share == np.inf
-        if count >= _PANEL_ROWS or b == 0:
-            add_gram(panel[:count], tile, sums[:n, :n])
-            count = 0
+            last = start + i + 1 == len(samples)
+            if count == _PANEL_ROWS or last:
+                add_gram(panel[:count], n, partial)
+                count, panels = 0, panels + 1
+                if panels % _PANELS_A_DRAIN == 0 or last:
+                    for j in range(n):
+                        drain(partial[j, j:], sums[j, j:])
 
 
 @kernel
-def second_order(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> None:
-    """The Hessian's upper triangle, above a row of gradient and value: (chunks, n + 1, n + 1)."""
+def hessian(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> None:
+    """The Hessian's upper triangle. sums: (chunks, n, n)."""
     for chunk in prange(len(sums)):
         start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        _second_order(samples[start:stop], point, mu, slack, sums[chunk])
+        _hessian(samples[start:stop], point, mu, slack, sums[chunk])
 
 
 @helper

@@ -52,13 +52,11 @@ class Passes:
     def hessian_vector(self, points: Any, vectors: Any, mu: float) -> Any:
         return self._first_order(points, vectors, mu, point_kernels.HESSIAN_VECTOR)[:, :-1]
 
-    def derivatives(self, point: Any, mu: float, slack: float) -> tuple[Any, Any, Any]:
+    def hessian(self, point: Any, mu: float, slack: float) -> Any:
         n = self._n
-        args = read_only(point), mu, slack
-        work = n * (n / 2 + 3) + _SCALAR_WORK
-        sums = self._sum(point_kernels.second_order, *args, shape=(n + 1, n + 1), work=work)
-        upper = sums[:n, :n]
-        return sums[n, n], sums[n, :n], np.where(np.tri(n, dtype=bool), upper.T, upper)
+        args, work = (read_only(point), mu, slack), n * (n / 2 + 2) + _SCALAR_WORK
+        upper = self._sum(point_kernels.hessian, *args, shape=(n, n), work=work)
+        return np.where(np.tri(n, dtype=bool), upper.T, upper)
 
     def squared_norm(self, scale: float) -> Any:
         return self._sum(point_kernels.squared_norm, scale, shape=(1,), work=self._n)[0]

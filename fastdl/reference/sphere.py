@@ -45,9 +45,9 @@ class Passes:
     def value_and_gradient(self, points: Any, mu: float) -> tuple[Any, Any]:
         return self.value(points, mu), np.tanh(ratio(points @ self._y.T, mu)) @ self._y
 
-    def derivatives(self, point: Any, mu: float, slack: float) -> tuple[Any, Any, Any]:
+    def hessian(self, point: Any, mu: float, slack: float) -> Any:
         y = self._y
-        return *self.value_and_gradient(point, mu), (y.T * sech_squared(y @ point, mu) / mu) @ y
+        return (y.T * sech_squared(y @ point, mu) / mu) @ y
 
     def hessian_vector(self, points: Any, vectors: Any, mu: float) -> Any:
         y = self._y

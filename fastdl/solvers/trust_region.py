@@ -1,11 +1,13 @@
 """The Riemannian trust region for log-cosh on the sphere. Its vectors are tiny, so on the host."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
-from fastdl._protocols import Backend
+from fastdl._protocols import Array, Backend
 from fastdl._protocols.sphere import Passes
 from fastdl._results import Monitor
 from fastdl.solvers.subproblem import Step, exact_step, lowest_curvature, truncated_cg
@@ -15,6 +17,8 @@ _FIRST_RADIUS, _MAX_RADIUS = 0.1, 1.0
 _SLACK = 1e-4
 # Up to this many features, one Hessian costs less than the products that CG takes.
 EXACT_FEATURES = 128
+# Samples for `approach`: so many a feature, and at least so many.
+_SUBSET = 80, 2000
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Problem:
     dtype: np.dtype
     mu: float
     rms: float
+    exact: bool
+    """Whether steps come from the Hessian, or from its products with vectors."""
 
     @property
     def unit(self) -> float:
@@ -46,26 +52,36 @@ class _Model:
     The basis is all but the first column of the reflection that takes the first axis to ±q.
     """
 
-    def __init__(self, problem: Problem, q: Any, exact: bool) -> None:
+    def __init__(self, problem: Problem, q: Any) -> None:
         self.q = q
         self._problem = problem
         self._normal = q.copy()
-        self._normal[0] += np.copysign(1, q[0])
-        self._normal *= np.sqrt(2) / np.linalg.norm(self._normal)
+        self._normal[0] += math.copysign(1, q[0])
+        self._normal /= math.sqrt(abs(self._normal[0]))
         self._point = problem.upload(q)
-        self._hessian = None
-        if exact:
-            sums = problem.passes.derivatives(self._point, problem.mu, _SLACK)
-            value, gradient, hessian = map(problem.mean, sums)
-            self._hessian = self._reflect(self._reflect(hessian).T)[1:, 1:]
-            self._hessian -= (q @ gradient) * np.eye(len(q) - 1)
-        else:
-            first = problem.passes.value_and_gradient(self._point[None], problem.mu)
-            value, gradient = (problem.mean(total)[0] for total in first)
+        sums = problem.passes.value_and_gradient(self._point[None], problem.mu)
+        value, gradient = (problem.mean(total)[0] for total in sums)
         self.value = float(value)
         self.gradient = self._reflect(gradient)[1:]
-        self.slope = float(np.linalg.norm(self.gradient))
+        self.slope = math.sqrt(self.gradient @ self.gradient)
         self._radial = q @ gradient
+        self._euclidean: Any = None
+        self._borrowed = False
+
+    def borrow_hessian(self, other: "_Model") -> None:
+        """Do with the Euclidean Hessian of a point close by."""
+        self._euclidean, self._borrowed = other._euclidean, True
+
+    def return_hessian(self) -> None:
+        if self._borrowed:
+            self._euclidean, self._borrowed = None, False
+
+    def _hessian(self) -> Any:
+        if self._euclidean is None:
+            problem = self._problem
+            self._euclidean = problem.mean(problem.passes.hessian(self._point, problem.mu, _SLACK))
+        hessian = self._reflect(self._reflect(self._euclidean).T)[1:, 1:]
+        return hessian - self._radial * np.eye(len(hessian))
 
     def _reflect(self, rows: Any) -> Any:
         return rows - np.multiply.outer(rows @ self._normal, self._normal)
@@ -81,14 +97,19 @@ class _Model:
         return length * self._reflect(problem.mean(total)[0])[1:] - self._radial * delta
 
     def step(self, radius: float) -> Step:
-        if self._hessian is not None:
-            return exact_step(self.gradient, self._hessian, radius)
+        if self._problem.exact:
+            return exact_step(self.gradient, self._hessian(), radius)
         return truncated_cg(self.gradient, self._product, radius, min(0.1, self.slope**0.5))
 
     def escape(self, radius: float, flat: float, rng: np.random.Generator) -> Step | None:
         """A step along a curvature below ``−flat``, or None if this is a minimum."""
-        if self._hessian is not None:
-            curvatures, axes = np.linalg.eigh(self._hessian)
+        if self._problem.exact:
+            # A borrowed Hessian settles the matter only by a wide margin.
+            hessian = self._hessian()
+            if not lapack.dpotrf(hessian - self._radial * np.eye(len(hessian)))[1]:
+                return None
+            self.return_hessian()
+            curvatures, axes = np.linalg.eigh(self._hessian())
             curvature, axis = curvatures[0], axes[:, 0]
             flat += flat * flat * curvatures[-1]
         else:
@@ -105,21 +126,23 @@ class _Model:
         return q / np.linalg.norm(q)
 
 
+def draw(passes: Passes, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` random samples."""
+    chosen = rng.choice(passes.n_samples, min(count, passes.n_samples), replace=False)
+    return passes.take(np.sort(chosen))
+
+
 def minimize(
-    problem: Problem,
-    q: Any,
-    *,
-    exact: bool,
-    tol: float,
-    rng: np.random.Generator,
-    monitor: Monitor,
+    problem: Problem, q: Any, tol: float, rng: np.random.Generator, monitor: Monitor
 ) -> tuple[Any, float, str | None]:
     """Descend from the unit vector q to a local minimiser.
 
     Returns the last point, its value, and the reason to stop if it was not the monitor's.
     """
     eps = float(np.finfo(problem.dtype).eps)
-    model, radius = _Model(problem, q, exact), _FIRST_RADIUS
+    model, radius = _Model(problem, q), _FIRST_RADIUS
+    if monitor.running and model.slope > tol and (near := _approach(problem, q, rng)) is not None:
+        model = min(model, _Model(problem, near), key=lambda each: each.value)
     reason = "minimum" if len(q) == 1 else None
     while reason is None:
         step = model.step(radius) if model.slope > max(tol, 4 * eps) else None
@@ -133,16 +156,7 @@ def minimize(
         elif radius < eps:
             reason = "stalled"
         else:
-            trial = _Model(problem, model.exp(step.delta), exact)
-            # Near the end both decreases drown in the value's rounding error, and the ratio is 1.
-            noise = 10 * eps * max(model.value, 1)
-            ratio = (model.value - trial.value + noise) / (step.decrease + noise)
-            if ratio > 0.1:
-                model = trial
-                if ratio > 0.9 and not step.interior:
-                    radius = min(2 * radius, _MAX_RADIUS)
-            else:
-                radius = 0.5 * float(np.linalg.norm(step.delta))
+            model, radius = _try(problem, model, step, radius)
             monitor.record(
                 {"q": model.q.copy()}.copy,
                 value=model.value * problem.unit,
@@ -150,3 +164,38 @@ def minimize(
                 radius=radius,
             )
     return model.q, model.value * problem.unit, reason
+
+
+def _try(problem: Problem, model: _Model, step: Step, radius: float) -> tuple[_Model, float]:
+    """Take the step or refuse it. Returns the next model and radius."""
+    trial, length = _Model(problem, model.exp(step.delta)), math.sqrt(step.delta @ step.delta)
+    # Near the end both decreases drown in the value's rounding error, and the ratio is 1.
+    noise = 10 * np.finfo(problem.dtype).eps * max(model.value, 1)
+    ratio = (model.value - trial.value + noise) / (step.decrease + noise)
+    if not ratio > 0.1:
+        model.return_hessian()
+        return model, 0.5 * length
+    if length * problem.rms < 0.2 * problem.mu and trial.slope < 0.1 * model.slope:
+        trial.borrow_hessian(model)
+    return trial, min(2 * radius, _MAX_RADIUS) if ratio > 0.9 and not step.interior else radius
+
+
+def _approach(problem: Problem, q: Any, rng: np.random.Generator) -> Any:
+    """A point near a minimiser, found on a subset; None if the samples are too few to gain by it.
+
+    Most steps are spent on the way down, which a few samples and a wider corner show as well.
+    """
+    passes, count = problem.passes, max(_SUBSET[0] * len(q), _SUBSET[1])
+    if passes.n_samples < 4 * count:
+        return None
+    subset = draw(passes, count, rng)
+    rough = replace(
+        problem, passes=passes.over(subset), mu=max(problem.mu, 0.05 * problem.rms), exact=False
+    )
+    model, radius = _Model(rough, q), 0.4
+    for _ in range(50):
+        step = model.step(radius)
+        if step.interior and np.linalg.norm(step.delta) < 0.01:
+            return model.exp(step.delta)
+        model, radius = _try(rough, model, step, radius)
+    return model.q

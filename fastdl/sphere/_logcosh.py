@@ -80,7 +80,7 @@ class LogCosh:
     def hessian(self, q: ArrayLike) -> Any:
         """The Euclidean Hessian: ``(n, n)``."""
         points, batch = self._points(q)
-        return self._mean(self._derivatives(points)[1], batch)
+        return self._mean(self._hessians(points), batch)
 
     def hessian_vector(self, q: ArrayLike, v: ArrayLike) -> Any:
         """``hessian(q) @ v`` without the Hessian. One of `q` and `v` may be a batch, or both."""
@@ -96,7 +96,8 @@ class LogCosh:
     def riemannian_hessian(self, q: ArrayLike) -> Any:
         """``Π (∇²f − (q · ∇f) I) Π``: ``(n, n)``."""
         points, batch = self._points(q, unit=True)
-        gradients, hessians = self._derivatives(points)
+        _, gradients = self._passes.value_and_gradient(points, self._mu)
+        hessians = self._hessians(points)
         identity = self._binding.backend.xp.eye(points.shape[1])
         hessians -= _dot(points, gradients)[:, None] * identity
         for _ in range(2):
@@ -111,10 +112,9 @@ class LogCosh:
         products = self._passes.hessian_vector(points, vectors, self._mu)
         return self._mean(_tangent(points, products) - _dot(points, gradients) * vectors, batch)
 
-    def _derivatives(self, points: Any) -> tuple[Any, Any]:
+    def _hessians(self, points: Any) -> Any:
         xp, slack = self._binding.backend.xp, _SLACK[points.itemsize]
-        sums = [self._passes.derivatives(point, self._mu, slack) for point in points]
-        return xp.stack([each[1] for each in sums]), xp.stack([each[2] for each in sums])
+        return xp.stack([self._passes.hessian(point, self._mu, slack) for point in points])
 
     def _points(self, q: ArrayLike, name: str = "q", unit: bool = False) -> tuple[Any, bool]:
         """`q` as (m, n), and whether it was a batch."""

@@ -94,8 +94,8 @@ def minimize(
     n = binding.n_features
     rng = check.generator(random_state)
     tol = check.number(tol, "tol", at_least=0)
-    if check.choice(subproblem, "subproblem", ("auto", "exact", "cg")) == "auto":
-        subproblem = "exact" if n <= trust_region.EXACT_FEATURES else "cg"
+    check.choice(subproblem, "subproblem", ("auto", "exact", "cg"))
+    exact = n <= trust_region.EXACT_FEATURES if subproblem == "auto" else subproblem == "exact"
     q = rng.standard_normal(n) if q0 is None else binding.backend.to_host(binding.rows(q0, "q0", 1))
     if not q.any():
         raise ValueError("q0 is zero, so it gives no direction")
@@ -105,16 +105,9 @@ def minimize(
     largest = binding.largest or 1.0
     rms = largest * math.sqrt(float(passes.squared_norm(1 / largest)) / binding.n_samples / n)
     mu = checked_mu(0.01 * (rms or 1) if mu is None else mu, binding.dtype)
-    problem = trust_region.Problem(passes, binding.backend, binding.dtype, mu, rms)
+    problem = trust_region.Problem(passes, binding.backend, binding.dtype, mu, rms, exact)
     with binding.backend.scope(), Monitor("minimize", max_iter, callback, verbose) as monitor:
-        q, value, reason = trust_region.minimize(
-            problem,
-            q / np.linalg.norm(q),
-            exact=subproblem == "exact",
-            tol=tol,
-            rng=rng,
-            monitor=monitor,
-        )
+        q, value, reason = trust_region.minimize(problem, q / np.linalg.norm(q), tol, rng, monitor)
     return Minimum(
         q=binding.output(binding.backend.asarray(q)),
         value=value,

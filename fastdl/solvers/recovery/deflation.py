@@ -32,16 +32,11 @@ def find_rows(
     basis = np.vstack([rows, rest])
     while len(rest):
         passes = data.passes.over(samples @ backend.asarray(rest.T))
-        problem = trust_region.Problem(passes, backend, np.dtype(np.float64), _MU, 1.0)
+        exact = len(rest) <= trust_region.EXACT_FEATURES
+        problem = trust_region.Problem(passes, backend, np.dtype(np.float64), _MU, 1.0, exact)
         start = rng.standard_normal(len(rest))
-        found, _, _ = trust_region.minimize(
-            problem,
-            start / np.linalg.norm(start),
-            exact=len(rest) <= trust_region.EXACT_FEATURES,
-            tol=1e-4,
-            rng=rng,
-            monitor=Monitor("row", 200),
-        )
+        start /= np.linalg.norm(start)
+        found, _, _ = trust_region.minimize(problem, start, 1e-4, rng, Monitor("row", 200))
         guess = found @ rest
         row, sharp = _round(few, guess)
         if insist and not sharp:

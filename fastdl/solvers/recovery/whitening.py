@@ -7,6 +7,7 @@ import numpy as np
 
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.sphere import SQUARE, Passes
+from fastdl.solvers.trust_region import draw
 
 # Singular values below this share of the largest are rounding error, by the dtype's size.
 _RANK_TOLERANCE = {4: 3e-5, 8: 1e-10}
@@ -43,17 +44,13 @@ class Whitened:
         sums = self.passes.moments(rows @ self.filters / self.largest, contrast, single)
         return sums[0] / self.n_samples, sums[1] / self.n_samples, sums[2] / self.n_samples
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        chosen = rng.choice(self.n_samples, min(count, self.n_samples), replace=False)
-        return self.passes.take(np.sort(chosen))
-
     def subset(self, count: int, rng: np.random.Generator) -> "Whitened":
         """The same view of `count` random samples."""
-        return replace(self, passes=self.passes.over(self._draw(count, rng)))
+        return replace(self, passes=self.passes.over(draw(self.passes, count, rng)))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """At most `count` random samples, in whitened coordinates."""
-        return self._draw(count, rng) @ (self.filters.T / self.largest)
+        return draw(self.passes, count, rng) @ (self.filters.T / self.largest)
 
 
 def whiten(
