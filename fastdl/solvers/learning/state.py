@@ -1,0 +1,91 @@
+"""What a learner is asked to do, and everything that it carries from one batch to the next."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from fastdl._protocols import Array
+from fastdl._protocols.coding import Lasso, Omp
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The options of a fit, already checked."""
+
+    n_atoms: int
+    rule: Omp | Lasso
+    positive_atoms: bool
+    forgetting: float
+    reseed: bool
+
+    @property
+    def usual_batch(self) -> int:
+        """Enough samples to show each atom its way. More only slow the early progress."""
+        return max(5 * self.n_atoms, 512)
+
+
+@dataclass(eq=False)
+class State:
+    """Where learning stands: only arrays and numbers, from which it resumes exactly.
+
+    ``np.savez(file, **vars(state))`` saves it and ``State(**np.load(file))`` restores it.
+
+    Attributes
+    ----------
+    dictionary : ndarray, (n_atoms, n_features)
+    curvature : ndarray, (n_atoms, 1), or (n_atoms, n_features) once there has been a mask
+        The running sum of squared codes, with forgetting: how firmly each atom is held in place.
+    anchor : ndarray, (n_atoms, n_features)
+        The dictionary when this round began. A round is a few batches, and ends with reseeding.
+    energy : ndarray, (n_atoms,)
+        The sum of squared codes in this round.
+    scale : float
+        The power of two by which samples are multiplied in these sums.
+    seed : int
+        With `n_steps`, the whole of the random stream.
+    warm_up : float
+        The `progress` until which OMP codes are kept shorter than asked.
+    progress : float
+        The batches so far, with a small one counting for its share of the usual size.
+    n_steps, n_samples, n_rounds : int
+        The batches, samples and whole rounds so far.
+    round_samples : int
+    round_loss : float
+        The samples in this round, and the sum of their objectives at `scale`.
+    """
+
+    dictionary: Array
+    curvature: Array
+    anchor: Array
+    energy: Array
+    scale: float
+    seed: int
+    warm_up: float
+    progress: float = 0.0
+    n_steps: int = 0
+    n_samples: int = 0
+    n_rounds: int = 0
+    round_samples: int = 0
+    round_loss: float = 0.0
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type in (int, float):  # A file gives them back as arrays.
+                setattr(self, field.name, field.type(getattr(self, field.name)))
+
+    def moved(self, convert: Callable[[Array], Array]) -> "State":
+        """A copy with each array converted. Solvers replace arrays, and never write to them."""
+        arrays = {k: convert(v) for k, v in vars(self).items() if not isinstance(v, int | float)}
+        return replace(self, **arrays)
+
+    def generator(self) -> np.random.Generator:
+        """The random numbers of the next step."""
+        return np.random.default_rng([self.seed, self.n_steps])
+
+
+def scale_for(largest: float, dtype: np.dtype) -> float:
+    """The power of two that brings `largest` near 1."""
+    bound = np.finfo(dtype).maxexp - 2
+    return math.ldexp(1.0, min(max(-math.frexp(largest)[1], -bound), bound))
