@@ -8,7 +8,8 @@ from fastdl.cpu._jit import helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, totals, zeros
 
 _LINE_BYTES = 64
-_AHEAD_BYTES = 8192
+_VECTORS_AHEAD = 128
+_VECTORS_IN_CACHE = 5000
 
 
 @helper
@@ -27,8 +28,8 @@ def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
 @inline
 def _look_ahead(block: Any, i: int, j: int) -> None:
     """Ask early for four vectors. The hardware does not look far enough ahead by itself."""
-    for offset in range(0, 4 * lanes(block), _LINE_BYTES // block.itemsize):
-        prefetch(block, (i, j + offset + _AHEAD_BYTES // block.itemsize))
+    for vector in range(4):
+        prefetch(block, (i, j + (_VECTORS_AHEAD + vector) * lanes(block)))
 
 
 @inline
@@ -78,7 +79,7 @@ def _accumulate_four(block: Any, i: int, weights: Any, out: Any) -> None:
     store(out, whole, s)
 
 
-@helper
+@inline
 def sweep(ahead: Any, q: Any, z: Any, behind: Any, weights: Any, out: Any) -> None:
     """``z = ahead @ q`` and ``out += weights @ behind``, where either block may be empty.
 
@@ -93,11 +94,12 @@ def sweep(ahead: Any, q: Any, z: Any, behind: Any, weights: Any, out: Any) -> No
 
 
 @inline
-def _gram_tile(panel: Any, i: int, j: int, stop: int, out: Any) -> None:
+def _gram_tile(panel: Any, i: int, j: int, stop: int, out: Any, upcoming: Any, first: int) -> None:
     """Four rows by three vectors of ``panelᵀ panel``, in twelve registers, up to column `stop`."""
     j1, j2 = j + lanes(panel), j + 2 * lanes(panel)
     a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = zeros(panel)
     for k in range(len(panel)):
+        prefetch(upcoming, (0, (first + k) * lanes(panel)))
         x0, x1, x2 = load(panel, (k, j)), load(panel, (k, j1)), load(panel, (k, j2))
         a, b = splat(panel[k, i]), splat(panel[k, i + 1])
         a0, a1, a2 = a0 + a * x0, a1 + a * x1, a2 + a * x2
@@ -114,13 +116,15 @@ def _gram_tile(panel: Any, i: int, j: int, stop: int, out: Any) -> None:
 
 
 @helper
-def add_gram(panel: Any, n: int, out: Any) -> None:
+def add_gram(panel: Any, n: int, out: Any, upcoming: Any) -> None:
     """Add ``panelᵀ panel`` to the upper triangle of out, and leave the rest unspecified.
 
     panel: (b, n padded to whole vectors, at least three); out: (n + 3, n padded to whole vectors).
+    Memory would be idle meanwhile, so this also brings the first of the rows `upcoming` into cache.
     """
-    span = 3 * lanes(panel)
+    span, fetched = 3 * lanes(panel), 0
     # From the right, so that the ragged strip is the one with the fewest rows.
     for stop in range(-(-n // lanes(panel)) * lanes(panel), 0, -span):
         for i in range(0, min(stop, n), 4):
-            _gram_tile(panel, max(i, 0), max(stop - span, 0), stop, out)
+            _gram_tile(panel, max(i, 0), max(stop - span, 0), stop, out, upcoming, fetched)
+            fetched = min(fetched + len(panel), _VECTORS_IN_CACHE)

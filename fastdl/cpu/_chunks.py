@@ -34,7 +34,7 @@ def chunk_count(n_rows: int, row_work: float, sum_size: int = 1) -> int:
     A power of two, so that threads get even shares, and few enough that the sums stay cheap.
     """
     work = n_rows * row_work
-    worthwhile = work / max(PARALLEL_WORK / 2, 1000 * sum_size)
+    worthwhile = work / max(2 * PARALLEL_WORK, 1000 * sum_size)
     count = min(worthwhile, _MAX_CHUNKS, _MAX_PARTIAL_SIZE / sum_size)
     count = min(max(count, 2 if work >= PARALLEL_WORK else 1), max(n_rows, 1))
     return 1 << (int(count).bit_length() - 1)
@@ -66,4 +66,4 @@ def sum_over(
             sums = np.zeros((chunk_count(len(part), row_work, math.prod(shape)), *shape))
         kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
     assert sums is not None
-    return sums.sum(axis=0)
+    return np.add.reduce(sums)

@@ -16,6 +16,8 @@ VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
 
 _BLOCK_ROWS = 64
 _PANEL_ROWS = 96
+# How long sums stay in the samples' dtype before they move to float64.
+_ROWS_A_DRAIN = 16 * _BLOCK_ROWS
 _PANELS_A_DRAIN = 16
 
 
@@ -24,7 +26,7 @@ def _decay(z: Any, mu: Any) -> Any:
     return exp_and_expm1(type(z)(-2) * abs(z / mu))
 
 
-@helper
+@inline
 def values_and_slopes(z: Any, mu: Any, values: Any, slopes: Any) -> None:
     """``μ log cosh(z / μ)`` and ``tanh(z / μ)``. All arrays: (b,)."""
     for i in range(len(z)):
@@ -33,7 +35,7 @@ def values_and_slopes(z: Any, mu: Any, values: Any, slopes: Any) -> None:
         slopes[i] = logcosh.slope(z[i], m)
 
 
-@helper
+@inline
 def scale_by_curvatures(z: Any, mu: Any, weights: Any) -> None:
     """``weights *= sech²(z / μ) / μ``. Both arrays: (b,)."""
     for i in range(len(z)):
@@ -71,7 +73,8 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
         block = samples[start : start + _BLOCK_ROWS]
         b = len(block)
         sweep(block, q, z, behind, weights, partial)
-        drain(partial, sums[:n])
+        if start % _ROWS_A_DRAIN == 0 or b == 0:
+            drain(partial, sums[:n])
         if job == HESSIAN_VECTOR:
             sweep(block, v, weights, nothing, weights, partial)
             scale_by_curvatures(z[:b], mu, weights)
@@ -128,7 +131,7 @@ def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None
             count += share > negligible or negligible == 0 or share == np.inf
             last = start + i + 1 == len(samples)
             if count == _PANEL_ROWS or last:
-                add_gram(panel[:count], n, partial)
+                add_gram(panel[:count], n, partial, samples[start + b :])
                 count, panels = 0, panels + 1
                 if panels % _PANELS_A_DRAIN == 0 or last:
                     for j in range(n):
