@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint compare asv
+.PHONY: demo test cuda-compiler lint compare asv
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# With it, `make test` also compiles the GPU kernels. It needs Linux, but no GPU.
+cuda-compiler: $(VENV)/installed-cuda-compiler
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

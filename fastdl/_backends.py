@@ -1,14 +1,21 @@
 """Choosing a backend, and moving a call's arrays in and out of it."""
 
 import importlib
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
+import scipy.sparse
 
 from fastdl import _validation as check
-from fastdl._protocols import Array, Backend
+from fastdl._protocols import Array, Backend, DeviceBackend
 
-NAMES = ("cpu", "reference")
+NAMES = ("cpu", "cuda", "reference")
+
+
+@cache
+def _backend(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"fastdl.{name}"))
 
 
 class Binding:
@@ -20,26 +27,51 @@ class Binding:
     def __init__(
         self, samples: Any, backend: str | None, n_jobs: int | None, *, finite: bool = True
     ) -> None:
-        self.name = check.choice("cpu" if backend is None else backend, "backend", NAMES)
+        brought = check.on_device(samples)
+        default = "cuda" if brought else "cpu"
+        self.name = check.choice(default if backend is None else backend, "backend", NAMES)
+        self.device_output = brought and self.name == "cuda"
         if n_jobs is not None and check.integer(n_jobs, "n_jobs", at_least=-(2**31)) == 0:
             raise ValueError("n_jobs must not be 0; use None or -1 for every core")
         self.n_jobs = n_jobs
         samples = check.real_array(samples, "samples", 2)
         self.dtype = check.float_dtype(samples)
         self.n_samples, self.n_features = samples.shape
-        self.samples = self.backend.asarray(samples, self.dtype)
+        self.samples = self.place(samples, self.dtype)
         if finite:
             self.largest = self.backend.largest_magnitude(self.samples)
             check.require_finite(self.largest, "samples")
 
     @property
     def backend(self) -> Backend:
-        return cast(Backend, importlib.import_module(f"fastdl.{self.name}"))
+        return _backend(self.name)
+
+    @property
+    def sparse(self) -> Any:
+        """The namespace like `scipy.sparse` on the side that the samples came in."""
+        return cast(DeviceBackend, self.backend).sparse if self.device_output else scipy.sparse
+
+    def place(self, array: Any, dtype: Any) -> Array:
+        """A checked array, from the host or a device, as a C-contiguous backend array."""
+        if type(array) is not np.ndarray and self.name != "cuda":
+            array = check.on_host(array)
+        return self.backend.asarray(array, dtype)
+
+    def family(self, name: str) -> Any:
+        """The backend's module for one family of methods."""
+        path = f"fastdl.{self.name}.{name}"
+        try:
+            return importlib.import_module(path)
+        except ModuleNotFoundError as error:
+            if error.name != path:
+                raise
+            raise NotImplementedError(
+                f'the {self.name} backend has no {name} methods; pass backend="cpu"'
+            ) from None
 
     def passes(self, family: str, *args: Any, **options: Any) -> Any:
         """The backend's ``Passes`` of one family of methods, over these samples."""
-        module = importlib.import_module(f"fastdl.{self.name}.{family}")
-        return module.Passes(self.samples, *args, n_jobs=self.n_jobs, **options)
+        return self.family(family).Passes(self.samples, *args, n_jobs=self.n_jobs, **options)
 
     def rows(self, value: Any, name: str, ndim: int | tuple[int, ...] = 2) -> Array:
         """A finite argument with one entry a feature in each row, as a backend array."""
@@ -48,12 +80,12 @@ class Binding:
             raise ValueError(
                 f"{name} has shape {array.shape}, but samples has {self.n_features} features"
             )
-        backend = self.backend
         with np.errstate(over="ignore"):
-            array = backend.asarray(array, self.dtype)
-        check.require_finite(backend.largest_magnitude(array), name)
+            array = self.place(array, self.dtype)
+        check.require_finite(self.backend.largest_magnitude(array), name)
         return array
 
     def output(self, array: Array) -> Any:
         """A result in the dtype, and on the side, that the samples came in."""
-        return self.backend.to_host(array.astype(self.dtype, copy=False))
+        array = array.astype(self.dtype, copy=False)
+        return array if self.device_output else self.backend.to_host(array)

@@ -1,5 +1,6 @@
 """Checks of user input. Each names the argument and the cause."""
 
+import importlib
 import math
 import numbers
 from collections.abc import Collection
@@ -12,7 +13,7 @@ RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | Non
 
 
 def real_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
-    """`value` as a non-empty array of real numbers, in its own dtype and layout."""
+    """`value` as a non-empty array of real numbers, in its own dtype, layout and place."""
     if not (type(value) is np.ndarray and value.dtype.kind == "f"):
         value = _to_numbers(value, name)
     allowed = (ndim,) if isinstance(ndim, int) else ndim
@@ -25,13 +26,27 @@ def real_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
     return value
 
 
+def on_device(value: Any) -> bool:
+    """Whether `value` is an array in a GPU's memory, of whatever library."""
+    if type(value) is np.ndarray:
+        return False
+    # A tensor that requires gradients raises when asked for its interface.
+    return getattr(value, "is_cuda", None) is True or hasattr(value, "__cuda_array_interface__")
+
+
+def on_host(array: Any) -> Any:
+    """What `real_array` returned, as a NumPy array."""
+    return array if type(array) is np.ndarray else array.get()
+
+
 def _to_numbers(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored")
     if issparse(value):
         raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray()")
+    convert = importlib.import_module("fastdl.cuda").adopt if on_device(value) else np.asarray
     try:
-        array = np.asarray(value)
+        array = convert(value)
         if array.dtype == object and not any(isinstance(x, str | bytes) for x in array.flat):
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -55,7 +70,7 @@ def require_finite(largest: float, name: str) -> None:
 
 def host_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
     """`value` as a finite NumPy float array, for functions that use no backend."""
-    array = real_array(value, name, ndim)
+    array = on_host(real_array(value, name, ndim))
     array = np.asarray(array, float_dtype(array))
     require_finite(float(np.maximum(array.max(), -array.min())), name)
     return array

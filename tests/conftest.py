@@ -2,15 +2,27 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from fastdl._backends import NAMES
+from tests.cuda.plugin import (  # noqa: F401
+    pytest_addoption,
+    pytest_collection_modifyitems,
+    pytest_configure,
+    pytest_ignore_collect,
+    pytest_runtest_call,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=NAMES, scope="session")
+def pytest_generate_tests(metafunc):
+    """A test that takes `backend` belongs to the contract suite, which ``--cuda`` runs on a GPU."""
+    if "backend" in metafunc.fixturenames:
+        names = ["cuda"] if metafunc.config.option.cuda else ["cpu", "reference"]
+        metafunc.parametrize("backend", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def backend(request):
-    """Every backend. A test that takes this fixture belongs to the contract suite."""
     return request.param
 
 

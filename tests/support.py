@@ -7,7 +7,6 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 ROOT = Path(__file__).parent.parent
@@ -27,6 +26,12 @@ def _memory_mapped(array, folder):
     return np.load(folder / "array.npy", mmap_mode="r")
 
 
+def _data_frame(array):
+    import pandas  # The check of a GPU runs without it.
+
+    return pandas.DataFrame(array)
+
+
 def _with(array, value):
     array = array.astype(type(value))
     array.flat[-1] = value
@@ -42,8 +47,8 @@ FORMS = {
     "memory-mapped": _memory_mapped,
     "big-endian": lambda a, _: a.astype(">f8"),
     "lists": lambda a, _: a.tolist(),
-    "DataFrame": lambda a, _: pd.DataFrame(a),
-    "nullable DataFrame": lambda a, _: pd.DataFrame(a).astype("Int64"),
+    "DataFrame": lambda a, _: _data_frame(a),
+    "nullable DataFrame": lambda a, _: _data_frame(a).astype("Int64"),
     "uint8": lambda a, _: a.astype(np.uint8),
     "float16": lambda a, _: a.astype(np.float16),
 }

@@ -28,3 +28,13 @@ class Backend(Protocol):
 
     def scope(self) -> AbstractContextManager[object]:
         """The settings that a solver's own array operations need, for the length of a fit."""
+
+
+class DeviceBackend(Backend, Protocol):
+    """A backend whose arrays users can bring and keep."""
+
+    sparse: Any
+    """The namespace like `scipy.sparse` for the backend's arrays."""
+
+    def adopt(self, array: Any) -> Array:
+        """Any library's device array as a backend array, in its own dtype, layout and memory."""

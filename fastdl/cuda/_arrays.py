@@ -1,0 +1,106 @@
+"""Getting arrays onto the device and off it, and the passes that every family needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fastdl.cuda._errors import explained_memory
+from fastdl.cuda._jit import THREADS, WARPS, blocks_for, kernel
+from fastdl.cuda._runtime import cupy, cupyx, sparse
+from fastdl.cuda._warps import (
+    lane_index,
+    larger,
+    thread_count,
+    thread_index,
+    warp_index,
+    warp_max,
+    warp_sum,
+)
+
+__all__ = ["adopt", "asarray", "largest_magnitude", "scope", "sparse", "to_host", "xp"]
+
+xp = cupy
+to_host = cupy.asnumpy
+
+# The entries of a temporary table: enough to fill a GPU, and far below cuBLAS's 32-bit limit.
+BLOCK_ENTRIES = 2**25
+# The entries that a thread should have, to repay its share of a reduction.
+_RUN = 16
+
+
+def adopt(array: Any) -> Any:
+    if hasattr(array, "is_cuda"):
+        # A tensor's array interface does not name its stream. DLPack makes ours wait for it.
+        return cupy.from_dlpack(array.detach())
+    return array if isinstance(array, cupy.ndarray) else cupy.asarray(array)
+
+
+@explained_memory()
+def asarray(array: Any, dtype: Any = None) -> Any:
+    if not isinstance(array, cupy.ndarray):
+        # CuPy stages an upload in pinned memory that it keeps, so a large one goes directly.
+        array = np.asarray(array, dtype, order="C")
+        uploaded = cupy.empty(array.shape, array.dtype)
+        uploaded.set(array)
+        return uploaded
+    current = cupy.cuda.runtime.getDevice()
+    if array.device.id != current:
+        raise ValueError(
+            f"an array is on GPU {array.device.id}, but GPU {current} is current; make the call "
+            f"inside `with cupy.cuda.Device({array.device.id}):`"
+        )
+    return array.astype(array.dtype if dtype is None else dtype, order="C", copy=False)
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    # By default CuPy ignores cuSOLVER's failures.
+    with explained_memory(), cupyx.errstate(linalg="raise"):
+        yield
+
+
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Slices of the rows, for each of which a table of `width` columns is a modest temporary."""
+    step = max(1, BLOCK_ENTRIES // width)
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+@kernel("real[:], real[:]")
+def _largest(entries: Any, partial: Any) -> None:
+    """partial: (warps,)."""
+    largest = entries.dtype.type(0)
+    for i in range(thread_index(), len(entries), thread_count()):
+        largest = larger(largest, abs(entries[i]))
+    largest = warp_max(largest)
+    if lane_index() == 0:
+        partial[warp_index()] = largest
+
+
+@explained_memory()
+def largest_magnitude(array: Any) -> float:
+    blocks = blocks_for(array.size, _RUN * THREADS)
+    partial = cupy.empty(blocks * WARPS, array.dtype)
+    _largest(blocks, array.ravel(), partial)
+    return float(to_host(partial).max(initial=0))
+
+
+@kernel("real[:], float64, float64[:]", wide=True)
+def _squares(entries: Any, scale: float, partial: Any) -> None:
+    """partial: (warps,)."""
+    total = partial.dtype.type(0)
+    for i in range(thread_index(), len(entries), thread_count()):
+        entry = scale * partial.dtype.type(entries[i])
+        total += entry * entry
+    total = warp_sum(total)
+    if lane_index() == 0:
+        partial[warp_index()] = total
+
+
+def squared_norm(array: Any, scale: float = 1.0) -> Any:
+    """``‖scale array‖²`` in float64, on the device."""
+    blocks = blocks_for(array.size, _RUN * THREADS)
+    partial = cupy.empty(blocks * WARPS, np.float64)
+    _squares(blocks, array.ravel(), scale, partial)
+    return partial.sum()
