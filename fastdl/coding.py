@@ -1,6 +1,5 @@
 """Sparse codes of samples on a given dictionary."""
 
-import importlib
 import math
 import warnings
 from typing import Any
@@ -309,7 +308,7 @@ def backend_coder(
     """The bound backend's coder, prepared for about `n_samples` samples."""
     if len(dictionary) > MAX_ATOMS:
         raise ValueError(f"dictionary has {len(dictionary)} atoms, but the limit is {MAX_ATOMS}")
-    kind: type[protocol.Coder] = importlib.import_module(f"fastdl.{binding.name}.coding").Coder
+    kind: type[protocol.Coder] = binding.family("coding").Coder
     return kind(dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs)
 
 
