@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array, vstack
 
 from fastdl import _validation as check
 from fastdl._backends import Binding
@@ -45,17 +44,20 @@ class Recovery(Result):
     thresholds: Any = field(repr=False)
     rank: int
 
-    def codes(self, samples: ArrayLike) -> csr_array:
-        """The codes of any samples, without the entries below `thresholds`."""
-        rows = check.host_array(samples, "samples", 2)
+    def codes(self, samples: ArrayLike) -> Any:
+        """The codes of any samples as a CSR array, without the entries below `thresholds`."""
+        binding = Binding(samples, None, None)
+        rows, sparse = binding.samples, binding.sparse
         if rows.shape[1] != self.filters.shape[1]:
             raise ValueError(
                 f"samples has {rows.shape[1]} features, but the atoms {self.filters.shape[1]}"
             )
         step = max(1, _BLOCK_ENTRIES // self.rank)
-        filters = self.filters.T.astype(rows.dtype)
+        filters = binding.place(self.filters, binding.dtype).T
+        thresholds = binding.place(self.thresholds, None)
         blocks = (rows[start : start + step] @ filters for start in range(0, len(rows), step))
-        return vstack([csr_array(each * (abs(each) > self.thresholds)) for each in blocks], "csr")
+        kept = [sparse.csr_array(each * (abs(each) > thresholds)) for each in blocks]
+        return sparse.vstack(kept, "csr")
 
 
 def recover(
