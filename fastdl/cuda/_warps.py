@@ -83,3 +83,12 @@ def block_sum(value: Any, room: Any) -> Any:
         value += room[warp]
     cuda.syncthreads()
     return value
+
+
+@device
+def warp_dot(left: Any, right: Any) -> Any:
+    """The inner product of two rows, in every lane. Lane l reads entries l, l + 32 and so on."""
+    total = left.dtype.type(0)
+    for f in range(lane_index(), len(left), WARP):
+        total += left[f] * right[f]
+    return warp_sum(total)
