@@ -1,0 +1,112 @@
+"""Checks of the arguments that the autoencoder's functions share."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+
+from fastdl import _validation as check
+from fastdl._backends import Binding
+from fastdl._protocols import Array
+from fastdl._protocols.autoencoder import Supports
+
+FORMULAS = ("exact", "published")
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def loss_terms(scale: float, lambda1: float, lambda2: float, formula: str) -> dict[str, Any]:
+    """The fields of `Network` that shape the loss."""
+    return {
+        "scale": check.number(scale, "scale"),
+        "lambda1": check.number(lambda1, "lambda1"),
+        "lambda2": check.number(lambda2, "lambda2"),
+        "published": check.choice(formula, "formula", FORMULAS) == "published",
+    }
+
+
+def bias_for(bias: Any, n_atoms: int, binding: Binding) -> Array:
+    """A checked host bias, with one entry an atom, on the backend."""
+    if bias.ndim and len(bias) != n_atoms:
+        raise ValueError(f"bias has {len(bias)} entries, but weights has {n_atoms} atoms")
+    return binding.backend.asarray(np.full(n_atoms, bias), binding.dtype)
+
+
+def sparse_rows(value: Any, name: str) -> csr_array:
+    """A sparse matrix as a sound, finite CSR array, which may share its memory."""
+    if value.ndim != 2:
+        raise ValueError(f"{name} must be 2-D, but has shape {value.shape}")
+    matrix = csr_array(value)
+    try:
+        matrix.check_format()
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from error
+    if matrix.nnz:
+        check.host_array(matrix.data, name, 1)
+    return matrix
+
+
+def supports(value: Any, n_atoms: int, n_samples: int | None = None) -> Supports:
+    """An (N, k) array of indices, or the nonzeros of a sparse (N, n_atoms) matrix."""
+    result = _of_codes(value, n_atoms) if issparse(value) else _of_indices(value, n_atoms)
+    n_rows = len(result.starts) - 1
+    if n_rows == 0:
+        raise ValueError("supports is empty: it has no rows")
+    if n_samples is not None and n_rows != n_samples:
+        raise ValueError(f"supports has {n_rows} rows, but there are {n_samples} samples")
+    return result
+
+
+def _of_codes(value: Any, n_atoms: int) -> Supports:
+    codes = sparse_rows(value, "supports")
+    if codes.shape[1] != n_atoms:
+        raise ValueError(f"supports has {codes.shape[1]} columns, but there are {n_atoms} atoms")
+    if not (codes.has_canonical_format and codes.data.all()):
+        codes = codes.copy()
+        codes.sum_duplicates()
+        codes.eliminate_zeros()
+    starts = np.ascontiguousarray(codes.indptr, np.int64)
+    return Supports(starts, np.ascontiguousarray(codes.indices, np.int32))
+
+
+def _of_indices(value: Any, n_atoms: int) -> Supports:
+    indices = check.real_array(value, "supports", 2)
+    if indices.dtype.kind not in "iu":
+        raise TypeError(
+            f"supports must hold integer indices, not {indices.dtype}; "
+            "pass codes or a mask as scipy.sparse.csr_array(codes)"
+        )
+    for index in (indices.min(), indices.max()):
+        if not 0 <= index < n_atoms:
+            raise ValueError(f"supports holds the index {index}, outside 0 to {n_atoms - 1}")
+    n_rows, k = indices.shape
+    indices = np.require(indices, np.int32, ("C", "A"))
+    if _first_fall(indices) is not None:
+        row = _first_fall(np.sort(indices, axis=1))
+        if row is not None:
+            raise ValueError(f"supports repeats an index in row {row}")
+    return Supports(np.arange(0, n_rows * k + 1, k, dtype=np.int64), indices.reshape(-1))
+
+
+def _first_fall(indices: Any) -> int | None:
+    """The first row that does not rise strictly. Flat, because NumPy is slow on short rows."""
+    flat, k = indices.reshape(-1), indices.shape[1]
+    falls = flat[1:] <= flat[:-1]
+    falls[k - 1 :: k] = False
+    return int(falls.argmax()) // k if falls.any() else None
+
+
+def mean(total: Array, count: int, binding: Binding, name: str) -> Any:
+    """The public form of a sum over `count` samples, which is overwritten."""
+    total *= 1 / count
+    if not binding.backend.largest_magnitude(total) <= np.finfo(binding.dtype).max:
+        raise overflow(name, binding)
+    return binding.output(total)
+
+
+def overflow(name: str, binding: Binding) -> Exception:
+    return OverflowError(f"the {name} overflows {binding.dtype}; scale the inputs down")
