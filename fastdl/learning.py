@@ -16,7 +16,7 @@ from fastdl._results import Callback, Monitor, Result
 from fastdl.coding import MAX_ATOMS, bind_masked
 from fastdl.solvers import learning as solver
 from fastdl.solvers.learning import Report
-from fastdl.solvers.learning.state import Problem, State
+from fastdl.solvers.learning.state import Problem, State, draw, usual_sparsity
 
 __all__ = ["Learned", "Learner", "Report", "State", "learn"]
 
@@ -50,7 +50,7 @@ def learn(
     alpha: float | None = None,
     mask: ArrayLike | None = None,
     batch_size: int | None = None,
-    tol: float = 0.005,
+    tol: float = 0.002,
     max_iter: int | None = None,
     callback: Callback | None = None,
     verbose: bool = False,
@@ -225,7 +225,7 @@ class Learner:
         if isinstance(rule, Omp) and rule.n_nonzero:
             rule = rule._replace(n_nonzero=min(rule.n_nonzero, h, n))
         elif isinstance(rule, Omp) and rule.n_nonzero == 0:
-            rule = rule._replace(n_nonzero=max(min(n // 10, h // 2), 1))
+            rule = rule._replace(n_nonzero=usual_sparsity(h, n))
         problem = Problem(h, rule, self._positive_atoms, self._forgetting, self._reseed)
         return binding, binding.passes("learning", observed), problem
 
@@ -273,7 +273,7 @@ def _warn_if_unused(binding: Binding, passes: Passes, problem: Problem, state: S
     """Warn if no code has held an atom, and say what setting would change that."""
     if state.curvature.any():
         return
-    rule, batch = problem.rule, solver.draw(passes, problem.usual_batch, state.generator())
+    rule, batch = problem.rule, draw(passes, problem.usual_batch, state.generator())
     norms = np.hypot.reduce(binding.backend.to_host(batch.observed()).astype(np.float64), axis=1)
     typical = float(np.median(norms[norms > 0])) if norms.any() else 0.0
     if not typical:

@@ -36,8 +36,11 @@ class Fit(Protocol):
     def product(self, direction: Array) -> Array:
         """``Xᵀ (M ∘ (X direction))``, a sum over samples. Both are (n_atoms, n_features)."""
 
-    def worst(self, count: int) -> Array:
-        """The `count` longest rows of ``R``, or all if there are fewer, the longest first."""
+    def worst(self, count: int) -> tuple[Array, Array]:
+        """The `count` longest rows of ``R``, longest first, and the same rows of ``M ∘ Y``.
+
+        If there are fewer samples, all of them.
+        """
 
 
 class Passes(Protocol):

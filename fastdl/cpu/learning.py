@@ -51,13 +51,15 @@ class Fit:
     def product(self, direction: Any) -> Any:
         return -self._sum(_padded(direction), self._errors[:0])[0][0]
 
-    def worst(self, count: int) -> Any:
+    def worst(self, count: int) -> tuple[Any, Any]:
         count = min(count, len(self._errors))
         rows = np.argpartition(-self._errors, count - 1)[:count]
         rows = rows[np.lexsort((rows, -self._errors[rows]))]
         residuals = np.empty((count, self._atoms.shape[1]), self._atoms.dtype)
         kernels.residuals(self._coded, self._atoms, rows, residuals)
-        return residuals[:, : self._coded.samples.shape[1]]
+        samples, mask = self._coded.samples[rows], self._coded.mask[rows]
+        samples = np.where(mask, samples, 0) if mask.size else samples
+        return residuals[:, : samples.shape[1]], samples * self._coded.scale
 
     def _sum(self, atoms: Any, errors: Any) -> tuple[Any, Any]:
         """The totals of `kernels.accumulate`."""

@@ -34,7 +34,7 @@ class Fit:
     """See `fastdl._protocols.learning.Fit`."""
 
     def __init__(self, y: Any, x: Any, mask: Any, dictionary: Any) -> None:
-        self._x, self._mask, self._dtype = x, mask, dictionary.dtype
+        self._y, self._x, self._mask, self._dtype = y, x, mask, dictionary.dtype
         self._residuals = r = mask * (y - x @ dictionary)
         arrays = (x != 0).sum(0), np.abs(x).sum(0), (x * x).sum(0), (x * x).T @ mask, x.T @ r
         self.sums = Sums(float(np.sum(r * r)), *(array.astype(self._dtype) for array in arrays))
@@ -42,6 +42,6 @@ class Fit:
     def product(self, direction: Any) -> Any:
         return (self._x.T @ (self._mask * (self._x @ direction))).astype(self._dtype)
 
-    def worst(self, count: int) -> Any:
-        order = np.argsort(-np.linalg.norm(self._residuals, axis=1), kind="stable")
-        return self._residuals[order[:count]].astype(self._dtype)
+    def worst(self, count: int) -> tuple[Any, Any]:
+        rows = np.argsort(-np.linalg.norm(self._residuals, axis=1), kind="stable")[:count]
+        return self._residuals[rows].astype(self._dtype), self._y[rows].astype(self._dtype)

@@ -10,12 +10,13 @@ import numpy as np
 
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.coding import Lasso
-from fastdl._protocols.learning import Fit
-from fastdl.solvers.learning.state import Problem
+from fastdl._protocols.learning import Fit, Passes
+from fastdl.solvers.learning.state import ROUND, Problem, State, blocks, draw
 from fastdl.solvers.learning.update import unit_rows
 
 _MAX_CANDIDATES = 256
-_BLOCK_ENTRIES = 2**22
+# After this progress a trade must gain ever more, so that trading ends on data of any kind.
+_FREE_TRADE = 60
 # The squared cosine above which a residual would take up a candidate.
 _ALIGNED = 0.25
 # A candidate fits its own residual perfectly, which says little about other samples.
@@ -25,27 +26,33 @@ _LEAST_GAIN = 1e-4
 
 
 def exchange(
-    backend: Backend,
-    fit: Fit,
-    problem: Problem,
-    atoms: Array,
-    energy: Array,
-    *,
-    n_residuals: int,
-    scale: float,
-) -> tuple[Array, Array]:
-    """Which atoms to replace, and by what.
+    backend: Backend, batch: Passes, fit: Fit, problem: Problem, state: State, *, whole: bool
+) -> int:
+    """Make the trades that pay, writing to the state's arrays. Returns how many."""
+    xp, rule, size = backend.xp, problem.rule, batch.n_samples
+    if size > ROUND * problem.usual_batch:
+        size = ROUND * problem.usual_batch
+        fit = draw(batch, size, state.generator()).fit(state.dictionary, rule, state.scale)
+    # In a small batch, residuals that agree by chance would seem to speak for many samples.
+    share = (size if whole else max(size, problem.usual_batch)) / state.round_samples
+    energy = state.energy * (share * min(max(state.progress / _FREE_TRADE, 1), 10) ** 2)
+    costs = _removal_costs(xp, state.dictionary, energy, rule.positive)
+    costs += _LEAST_GAIN * energy.mean()
+    residuals, samples = fit.worst(max(size // 10, 128))
+    candidates = _directions(xp, residuals[:_MAX_CANDIDATES], problem)
+    gains = _gains(xp, candidates, residuals, problem, state.scale)
+    rows, chosen = map(backend.asarray, _choose(backend.to_host(costs), backend.to_host(gains)))
+    atoms = candidates[chosen]
+    if not isinstance(rule, Lasso) and rule.n_nonzero == 1:
+        # A code of one atom has no room for a correction: the new atom must win it outright.
+        atoms = unit_rows(xp, _directions(xp, samples[chosen], problem), atoms)
+    state.dictionary[rows], state.curvature[rows] = atoms, 0
+    return len(rows)
 
-    `energy` is each atom's sum of squared codes, weighted to compare with the fit's residuals.
-    """
-    xp = backend.xp
-    costs = _removal_costs(xp, atoms, energy, problem.rule.positive) + _LEAST_GAIN * energy.mean()
-    costs = backend.to_host(costs)
-    residuals = fit.worst(n_residuals)
-    candidates = _candidates(xp, residuals[:_MAX_CANDIDATES], problem)
-    gains = backend.to_host(_gains(xp, candidates, residuals, problem, scale))
-    totals = gains.sum(axis=1)
-    weakest, chosen = np.argsort(costs, kind="stable"), []
+
+def _choose(costs: Any, gains: Any) -> tuple[Any, Any]:
+    """Pair the cheapest atoms with the best candidates, counting each residual only once."""
+    totals, weakest, chosen = gains.sum(axis=1), np.argsort(costs, kind="stable"), []
     for atom in weakest[: len(totals)]:
         best = totals.argmax()
         if totals[best] <= costs[atom]:
@@ -54,23 +61,22 @@ def exchange(
         served = np.flatnonzero(gains[best])
         totals -= gains[:, served].sum(axis=1)
         gains[:, served], totals[best] = 0, 0
-    rows = backend.asarray(np.array(chosen, np.intp))
-    return backend.asarray(weakest[: len(chosen)]), candidates[rows]
+    return weakest[: len(chosen)], np.array(chosen, np.intp)
 
 
 def _removal_costs(xp: Any, atoms: Array, energy: Array, positive: bool) -> Array:
     """The error that each atom's loss would add, if the nearest stronger atom stood in for it."""
     order = xp.argsort(-energy)
     ranked, costs = atoms[order], xp.empty_like(energy)
-    step = max(1, _BLOCK_ENTRIES // len(atoms))
-    for start in range(0, len(atoms), step):
-        cosines = xp.tril(ranked[start : start + step] @ ranked[: start + step].T, start - 1)
+    for rows in blocks(len(atoms)):
+        cosines = xp.tril(ranked[rows] @ ranked[: rows.stop].T, rows.start - 1)
         nearest = (cosines if positive else xp.abs(cosines)).max(axis=1)
-        costs[order[start : start + step]] = xp.maximum(1 - nearest**2, 0)
+        costs[order[rows]] = xp.maximum(1 - nearest**2, 0)
     return costs * energy
 
 
-def _candidates(xp: Any, residuals: Array, problem: Problem) -> Array:
+def _directions(xp: Any, residuals: Array, problem: Problem) -> Array:
+    """The nearest atoms that the problem allows, or zero where there is none."""
     if problem.positive_atoms:
         if not problem.rule.positive:  # A negative weight can use the negative part.
             residuals = residuals * xp.sign((residuals * xp.abs(residuals)).sum(1, keepdims=True))

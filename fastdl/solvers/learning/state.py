@@ -1,13 +1,18 @@
 """What a learner is asked to do, and everything that it carries from one batch to the next."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from fastdl._protocols import Array
 from fastdl._protocols.coding import Lasso, Omp
+from fastdl._protocols.learning import Passes
+
+# The batches of the usual size in a round, which ends with reseeding and the test for stopping.
+ROUND = 4
+_BLOCK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,24 @@ class State:
     def generator(self) -> np.random.Generator:
         """The random numbers of the next step."""
         return np.random.default_rng([self.seed, self.n_steps])
+
+
+def draw(passes: Passes, size: int, rng: np.random.Generator) -> Passes:
+    """`size` samples from anywhere in the set, or all of them."""
+    if size >= passes.n_samples:
+        return passes
+    return passes.batch(np.sort(rng.choice(passes.n_samples, size, replace=False, shuffle=False)))
+
+
+def blocks(n_atoms: int) -> Iterator[slice]:
+    """Slices of the atoms whose products with all the atoms take little memory."""
+    step = max(1, _BLOCK_ENTRIES // n_atoms)
+    return (slice(start, start + step) for start in range(0, n_atoms, step))
+
+
+def usual_sparsity(n_atoms: int, n_features: int) -> int:
+    """The atoms in a code when nothing says how many."""
+    return max(min(n_features // 10, n_atoms // 2), 1)
 
 
 def scale_for(largest: float, dtype: np.dtype) -> float:

@@ -1,0 +1,59 @@
+"""Straightening atoms that are only ever used along with one other.
+
+If the atom ``a − β b`` stands where ``a`` should, a sample that holds ``a`` pays for ``b`` as well.
+With a fixed number of atoms in a code that costs only its smallest weight, so the gradient barely
+shows it. The codes do: the weight of ``b`` follows the other's, with slope β.
+"""
+
+from typing import Any
+
+from fastdl._protocols import Array
+from fastdl._protocols.coding import Lasso
+from fastdl._protocols.learning import Fit, Passes
+from fastdl.solvers.learning.state import Problem, State, blocks
+from fastdl.solvers.learning.update import unit_rows
+
+_LEAST_SLOPE = 0.3
+# With fewer samples than this, an atom's slopes are mostly chance.
+_LEAST_USAGE = 5
+# Shear comes from the start and from reseeding. Later, looking for it would only cost time.
+_LAST_PROGRESS = 120
+
+
+def straighten(xp: Any, batch: Passes, fit: Fit, problem: Problem, state: State) -> tuple[Fit, int]:
+    """Straighten the state's atoms if that lowers the error. Returns their fit, and how many."""
+    rule = problem.rule
+    # A penalty straightens atoms by itself, and weights of one sign always follow each other.
+    if isinstance(rule, Lasso) or rule.positive or problem.positive_atoms:
+        return fit, 0
+    if state.progress > _LAST_PROGRESS:
+        return fit, 0
+    atoms, usage = state.dictionary, fit.sums.usage
+    partners, slopes = _steepest_slopes(xp, fit, atoms)
+    steep = (xp.abs(slopes) > _LEAST_SLOPE) & (usage >= _LEAST_USAGE) & (usage[partners] > usage)
+    rows = xp.flatnonzero(steep)
+    if not len(rows):
+        return fit, 0
+    straight = atoms[rows] + slopes[rows, None] * atoms[partners[rows]]
+    atoms, curvature = atoms.copy(), state.curvature.copy()
+    atoms[rows], curvature[rows] = unit_rows(xp, straight, atoms[rows]), 0
+    trial = batch.fit(atoms, rule, state.scale)
+    # Under an error target, the gain is in the length of the codes.
+    old, new = (each.sums.usage.sum() if rule.tol else each.sums.error for each in (fit, trial))
+    if new >= old:
+        return fit, 0
+    state.dictionary, state.curvature = atoms, curvature
+    return trial, len(rows)
+
+
+def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
+    """For each atom, the one whose weight follows its own most, and the slope."""
+    curvature = fit.sums.curvature
+    # The rest of the fit that comes with a unit of each atom's weight.
+    company = (fit.product(atoms) - curvature * atoms) / xp.where(curvature > 0, curvature, 1)
+    partners = xp.empty(len(atoms), xp.intp)
+    for rows in blocks(len(atoms)):
+        slopes = xp.abs(company[rows] @ atoms.T)
+        xp.fill_diagonal(slopes[:, rows], 0)
+        partners[rows] = slopes.argmax(axis=1)
+    return partners, xp.einsum("ij,ij->i", company, atoms[partners])
