@@ -43,10 +43,12 @@ def test_every_atom_in_few_steps(n, n_seeds, theta):
         assert result.n_iter <= 60
 
 
-@pytest.mark.parametrize("condition", [1e3, 1e7])
-def test_ill_conditioned(condition):
-    samples, truth = planted(20, condition=condition)
-    assert atom_error(recover(samples, random_state=0).dictionary, truth) < 1e-8
+@pytest.mark.parametrize("theta", [0.03, 0.3])
+@pytest.mark.parametrize("condition", [30, 300, 1e3, 1e4, 1e7])
+def test_ill_conditioned(condition, theta):
+    for seed in range(10):
+        samples, truth = planted(10, theta, condition=condition, seed=seed)
+        assert atom_error(recover(samples, random_state=seed).dictionary, truth) < 1e-8
 
 
 def test_few_samples():

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def fourth_moment_start(data: Whitened, rng: np.random.Generator, report: Report
     xp, rank = data.xp, len(data.filters)
     rows = polar(xp, data.backend.asarray(rng.standard_normal((rank, rank))))
     for _ in range(_START_STEPS):
-        turn = polar(xp, data.moments(rows, QUARTIC, rough=True)[1] - 3 * xp.eye(rank))
+        turn = polar(xp, data.moments(rows, QUARTIC, data.dtype_for(1e-3))[1] - 3 * xp.eye(rank))
         rows = turn @ rows
         change = float(xp.sqrt(abs(1 - xp.diag(turn) ** 2).max()))
         if not report("start", rows, change) or change < 0.1:
@@ -77,9 +77,9 @@ class Descent:
             self.mu = xp.where(falling, self._level * point.size, self.mu)
         return False
 
-    def _evaluate(self, data: Whitened, rows: Array) -> _Point:
+    def _evaluate(self, data: Whitened, rows: Array, dtype: Any) -> _Point:
         xp, mu = self._xp, self.mu
-        values, slopes, curvatures = data.moments(rows / mu[:, None], LOG_COSH, rough=True)
+        values, slopes, curvatures = data.moments(rows / mu[:, None], LOG_COSH, dtype)
         f, slopes, curvatures = mu * values, slopes * mu, curvatures * mu**2
         model = self._geometry.model(rows, f, slopes, curvatures / mu[:, None])
         shares = curvatures / (rows * rows).sum(axis=1)
@@ -88,16 +88,20 @@ class Descent:
 
     def minimize(self, data: Whitened, tolerance: float) -> _Point | None:
         """L-BFGS over the approximate Hessian, to a gradient of `tolerance` standard errors."""
-        point = self._evaluate(data, self.rows)
+        goal = tolerance / np.sqrt(data.n_samples)
+        # The curvature, about 1 / level, turns an error in the rows into one in the gradient.
+        dtype = data.dtype_for(0.3 * goal * float(self._level.min()))
+        noise = max(data.resolution(dtype), 1e-14) * np.sqrt(len(self.rows))
+        point = self._evaluate(data, self.rows, dtype)
         memory: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
-        while point.model.slope > tolerance / np.sqrt(data.n_samples):
+        while point.model.slope > goal:
             step = -_apply_inverse(point.model, memory)
             length = float(self._xp.linalg.norm(step, axis=1).max())
-            # The objective is known to about float32's precision.
-            ceiling = point.model.value + 2e-8 * len(self.rows)
             for share in min(1, _MAX_STEP / length) * 0.5 ** np.arange(_HALVINGS):
-                trial = self._evaluate(data, self._geometry.move(point.rows, float(share) * step))
-                if trial.model.value <= ceiling:
+                trial = self._evaluate(
+                    data, self._geometry.move(point.rows, float(share) * step), dtype
+                )
+                if trial.model.value <= point.model.value + noise:
                     break
             else:
                 if not memory:

@@ -31,7 +31,7 @@ class Rounding:
         length, step, slope = xp.ones(rank), xp.zeros((rank, rank)), xp.zeros(rank)
         for _ in range(_MAX_STEPS):
             width = self.threshold
-            _, slopes, squares = data.moments(self.rows / width[:, None], TRUNCATED, rough=False)
+            _, slopes, squares = data.moments(self.rows / width[:, None], TRUNCATED, np.float64)
             gradient, squares = beside * slopes * width * width[:, None], squares * width**2
             covariance = self.rows @ self.rows.T
             shares = beside * squares / xp.diag(covariance)

@@ -11,8 +11,6 @@ from fastdl.solvers.trust_region import draw
 
 # Singular values below this share of the largest are rounding error, by the dtype's size.
 _RANK_TOLERANCE = {4: 3e-5, 8: 1e-10}
-# Up to this condition number, float32 arithmetic resolves the narrowest corner that is searched.
-_SINGLE_CONDITION = 1e3
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,17 @@ class Whitened:
     def n_samples(self) -> int:
         return self.passes.n_samples
 
-    def moments(self, rows: Array, contrast: int, *, rough: bool) -> tuple[Array, Array, Array]:
-        """`Passes.moments` of ``rows @ w``, as means. With `rough`, a few digits are enough."""
-        single = rough and self.condition < _SINGLE_CONDITION
+    def resolution(self, dtype: Any) -> float:
+        """How finely a pass in this dtype can tell two rows apart."""
+        return float(np.finfo(dtype).eps) * self.condition
+
+    def dtype_for(self, resolution: float) -> Any:
+        """The faster dtype, if it resolves this much."""
+        return np.float32 if self.resolution(np.float32) < resolution else np.float64
+
+    def moments(self, rows: Array, contrast: int, dtype: Any) -> tuple[Array, Array, Array]:
+        """`Passes.moments` of ``rows @ w``, as means."""
+        single = dtype is np.float32
         sums = self.passes.moments(rows @ self.filters / self.largest, contrast, single)
         return sums[0] / self.n_samples, sums[1] / self.n_samples, sums[2] / self.n_samples
 
