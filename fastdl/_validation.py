@@ -107,6 +107,13 @@ def integer(value: Any, name: str, *, at_least: int = 1, at_most: float = math.i
     return int(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    """`value`, if it is a bool."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def choice(value: Any, name: str, options: Collection[str]) -> str:
     """`value`, if it is one of `options`."""
     if not isinstance(value, str) or value not in options:

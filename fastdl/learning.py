@@ -50,6 +50,7 @@ def learn(
     alpha: float | None = None,
     mask: ArrayLike | None = None,
     batch_size: int | None = None,
+    shuffle: bool = True,
     tol: float = 0.002,
     max_iter: int | None = None,
     callback: Callback | None = None,
@@ -74,6 +75,8 @@ def learn(
     batch_size : int, optional
         The samples drawn for each step; `n_samples` or more means the full batch. By default five
         an atom and at least 512, or all of them if that is under twice as many.
+    shuffle : bool
+        Draw each batch at random. Otherwise take the rows in order, as a stream would bring them.
     tol : float
         Stop when a round of four batches reseeds nothing and the atoms' moves, squared and weighted
         by their codes, are less than this share of the objective. Batches below the default size
@@ -111,12 +114,11 @@ def learn(
     batch_size = check.integer(batch_size, "batch_size")
     if max_iter is None:
         max_iter = _MAX_BATCHES * (1 if batch_size >= n_samples else math.ceil(usual / batch_size))
+    schedule: dict[str, Any] = {"batch_size": batch_size, "shuffle": check.flag(shuffle, "shuffle")}
     backend = binding.backend
     with backend.scope(), Monitor("learn", max_iter, callback, verbose) as monitor:
         state = learner._resume(binding, passes, problem)
-        converged = solver.iterate(
-            backend, passes, problem, state, monitor, batch_size=batch_size, tol=tol
-        )
+        converged = solver.iterate(backend, passes, problem, state, monitor, tol=tol, **schedule)
         if monitor.n_iter:
             _warn_if_unused(binding, passes, problem, state)
     return Learned(
@@ -191,15 +193,30 @@ class Learner:
         n_jobs: int | None = None,
     ) -> None:
         self._n_atoms = check.integer(n_atoms, "n_atoms", at_most=MAX_ATOMS)
-        self._rule = _rule(n_nonzero, max_error, alpha, l2, _flag(positive_codes, "positive_codes"))
-        self._positive_atoms = _flag(positive_atoms, "positive_atoms")
+        self._rule = _rule(
+            n_nonzero, max_error, alpha, l2, check.flag(positive_codes, "positive_codes")
+        )
+        self._positive_atoms = check.flag(positive_atoms, "positive_atoms")
         self._forgetting = check.number(forgetting, "forgetting", at_least=0)
-        self._reseed = _flag(reseed, "reseed")
+        self._reseed = check.flag(reseed, "reseed")
         if not isinstance(state, State | None):
             raise TypeError(f"state must be a State, not {type(state).__name__}")
         self.state, self._dict_init = state, dict_init
         self._rng = check.generator(random_state)
         self._backend, self._n_jobs = backend, n_jobs
+        self._codes = {"n_nonzero": n_nonzero, "max_error": max_error, "alpha": alpha, "l2": l2}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What it learns: ``Learner(**options, state=state)`` goes on from here."""
+        return {
+            "n_atoms": self._n_atoms,
+            **self._codes,
+            "positive_codes": self._rule.positive,
+            "positive_atoms": self._positive_atoms,
+            "forgetting": self._forgetting,
+            "reseed": self._reseed,
+        }
 
     @property
     def dictionary(self) -> Any:
@@ -245,12 +262,6 @@ class Learner:
         if len(atoms) != self._n_atoms:
             raise ValueError(f"{name} has {len(atoms)} atoms, but n_atoms is {self._n_atoms}")
         return atoms
-
-
-def _flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def _rule(n_nonzero: Any, max_error: Any, alpha: Any, l2: Any, positive: bool) -> Omp | Lasso:

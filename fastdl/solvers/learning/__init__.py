@@ -135,12 +135,17 @@ def iterate(
     monitor: Monitor,
     *,
     batch_size: int,
+    shuffle: bool,
     tol: float,
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
     whole, previous = batch_size >= passes.n_samples, math.inf
     while monitor.running:
-        batch = draw(passes, batch_size, state.generator())
+        if shuffle or whole:
+            batch = draw(passes, batch_size, state.generator())
+        else:
+            first = state.n_samples % passes.n_samples
+            batch = passes.batch(np.arange(first, min(first + batch_size, passes.n_samples)))
         report = step(backend, batch, problem, state, whole=whole)
         monitor.record(lambda: _snapshot(backend, state), **report._asdict())
         if math.isnan(report.change) or state.progress < state.warm_up + ROUND:
