@@ -46,18 +46,21 @@ class Recovery(Result):
 
     def codes(self, samples: ArrayLike) -> Any:
         """The codes of any samples as a CSR array, without the entries below `thresholds`."""
-        binding = Binding(samples, None, None)
-        rows, sparse = binding.samples, binding.sparse
-        if rows.shape[1] != self.filters.shape[1]:
-            raise ValueError(
-                f"samples has {rows.shape[1]} features, but the atoms {self.filters.shape[1]}"
-            )
-        step = max(1, _BLOCK_ENTRIES // self.rank)
-        filters = binding.place(self.filters, binding.dtype).T
-        thresholds = binding.place(self.thresholds, None)
-        blocks = (rows[start : start + step] @ filters for start in range(0, len(rows), step))
-        kept = [sparse.csr_array(each * (abs(each) > thresholds)) for each in blocks]
-        return sparse.vstack(kept, "csr")
+        return linear_codes(samples, self.filters, self.thresholds)
+
+
+def linear_codes(samples: Any, filters: Any, thresholds: Any) -> Any:
+    """`Recovery.codes`, for callers that keep only these two arrays."""
+    binding = Binding(samples, None, None)
+    rows, sparse = binding.samples, binding.sparse
+    if rows.shape[1] != filters.shape[1]:
+        raise ValueError(f"samples has {rows.shape[1]} features, but the atoms {filters.shape[1]}")
+    step = max(1, _BLOCK_ENTRIES // len(filters))
+    filters = binding.place(filters, binding.dtype).T
+    thresholds = binding.place(thresholds, None)
+    blocks = (rows[start : start + step] @ filters for start in range(0, len(rows), step))
+    kept = [sparse.csr_array(each * (abs(each) > thresholds)) for each in blocks]
+    return sparse.vstack(kept, "csr")
 
 
 def recover(
