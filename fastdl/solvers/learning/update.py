@@ -40,6 +40,9 @@ def update(
     memory = memory + xp.maximum(outward, 0)
     damping = memory + _UNSEEN_SHARE * (sums.energy[:, None] - sums.curvature)
     gradient = sums.pull - outward * atoms
+    # Near a minimum the rounding error of that is all there is, and its radial part has no
+    # curvature: left in, it would draw a step long enough to reverse the atom.
+    gradient -= _dots(xp, gradient, atoms) * atoms
     diagonal = damping + sums.curvature
     inverse = 1 / xp.maximum(diagonal, xp.finfo(atoms.dtype).tiny ** 0.5)
     if positive:
