@@ -14,6 +14,8 @@ from fastdl.solvers.learning.state import Problem, State, blocks
 from fastdl.solvers.learning.update import unit_rows
 
 _LEAST_SLOPE = 0.3
+# The partner must explain this much of an atom's company: one false find would spoil the trial.
+_LEAST_SHARE = 0.5
 # With fewer samples than this, an atom's slopes are mostly chance.
 _LEAST_USAGE = 5
 # Shear comes from the start and from reseeding. Later, looking for it would only cost time.
@@ -47,7 +49,7 @@ def straighten(xp: Any, batch: Passes, fit: Fit, problem: Problem, state: State)
 
 
 def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
-    """For each atom, the one whose weight follows its own most, and the slope."""
+    """For each atom, the one whose weight follows its own most, and the slope if it stands out."""
     curvature = fit.sums.curvature
     # The rest of the fit that comes with a unit of each atom's weight.
     company = (fit.product(atoms) - curvature * atoms) / xp.where(curvature > 0, curvature, 1)
@@ -56,4 +58,5 @@ def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
         slopes = xp.abs(company[rows] @ atoms.T)
         xp.fill_diagonal(slopes[:, rows], 0)
         partners[rows] = slopes.argmax(axis=1)
-    return partners, xp.einsum("ij,ij->i", company, atoms[partners])
+    slopes = xp.einsum("ij,ij->i", company, atoms[partners])
+    return partners, slopes * (slopes**2 > _LEAST_SHARE * xp.einsum("ij,ij->i", company, company))
