@@ -85,6 +85,12 @@ class Binding:
         check.require_finite(self.backend.largest_magnitude(array), name)
         return array
 
+    def beside(self, array: Any) -> Any:
+        """A dense or CSR array from either side, on the side that the samples came in."""
+        if not self.device_output:
+            return check.on_host(array)
+        return self.sparse.csr_array(array) if check.is_sparse(array) else self.place(array, None)
+
     def output(self, array: Array) -> Any:
         """A result in the dtype, and on the side, that the samples came in."""
         array = array.astype(self.dtype, copy=False)

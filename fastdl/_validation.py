@@ -34,15 +34,20 @@ def on_device(value: Any) -> bool:
     return getattr(value, "is_cuda", None) is True or hasattr(value, "__cuda_array_interface__")
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether `value` is a sparse matrix of SciPy's or of CuPy's."""
+    return issparse(value) or type(value).__module__.startswith("cupyx.scipy.sparse")
+
+
 def on_host(array: Any) -> Any:
-    """What `real_array` returned, as a NumPy array."""
-    return array if type(array) is np.ndarray else array.get()
+    """What `real_array` returned, or a sparse matrix, as NumPy or SciPy has it."""
+    return array if type(array) is np.ndarray or issparse(array) else array.get()
 
 
 def _to_numbers(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored")
-    if issparse(value):
+    if is_sparse(value):
         raise TypeError(f"{name} is a sparse matrix; pass a dense array, such as {name}.toarray()")
     convert = importlib.import_module("fastdl.cuda").adopt if on_device(value) else np.asarray
     try:

@@ -38,7 +38,8 @@ class Network:
 class Supports(NamedTuple):
     """Sample i uses ``atoms[starts[i] : starts[i + 1]]``: distinct, in range, in any order.
 
-    Both are NumPy arrays, whatever the backend: `starts` is int64 from 0, and `atoms` int32.
+    Both are NumPy arrays: `starts` is int64 from 0, and `atoms` int32. Only the CUDA backend may
+    get them on the device, and it does not call `take`.
     """
 
     starts: Any

@@ -73,7 +73,7 @@ def decompose(
     binding = Binding(weights, backend, n_jobs, finite=False)
     rows, atoms = binding.rows(binding.samples, "weights"), binding.rows(dictionary, "dictionary")
     network = Network(_inputs.bias_for(bias, len(rows), binding), **terms)
-    supports = _inputs.supports(supports, len(rows))
+    supports = _inputs.supports(supports, len(rows), device=binding.name == "cuda")
     passes: DecompositionPasses = binding.passes("autoencoder_decomposition", supports)
     sums = passes.sums(atoms, network, Moments(m1, m2))
     count = len(supports.starts) - 1

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 
 from fastdl import _validation as check
 from fastdl._backends import Binding
@@ -40,7 +40,7 @@ def sparse_rows(value: Any, name: str) -> csr_array:
     """A sparse matrix as a sound, finite CSR array, which may share its memory."""
     if value.ndim != 2:
         raise ValueError(f"{name} must be 2-D, but has shape {value.shape}")
-    matrix = csr_array(value)
+    matrix = csr_array(check.on_host(value))
     try:
         matrix.check_format()
     except ValueError as error:
@@ -50,9 +50,18 @@ def sparse_rows(value: Any, name: str) -> csr_array:
     return matrix
 
 
-def supports(value: Any, n_atoms: int, n_samples: int | None = None) -> Supports:
-    """An (N, k) array of indices, or the nonzeros of a sparse (N, n_atoms) matrix."""
-    result = _of_codes(value, n_atoms) if issparse(value) else _of_indices(value, n_atoms)
+def supports(
+    value: Any, n_atoms: int, n_samples: int | None = None, *, device: bool = False
+) -> Supports:
+    """An (N, k) array of indices, or the nonzeros of a sparse (N, n_atoms) matrix.
+
+    With `device`, indices that are on a device are checked there, and stay there.
+    """
+    if check.is_sparse(value):
+        result = _of_codes(value, n_atoms)
+    else:
+        indices = check.real_array(value, "supports", 2)
+        result = _of_indices(indices if device else check.on_host(indices), n_atoms)
     n_rows = len(result.starts) - 1
     if n_rows == 0:
         raise ValueError("supports is empty: it has no rows")
@@ -73,23 +82,26 @@ def _of_codes(value: Any, n_atoms: int) -> Supports:
     return Supports(starts, np.ascontiguousarray(codes.indices, np.int32))
 
 
-def _of_indices(value: Any, n_atoms: int) -> Supports:
-    indices = check.real_array(value, "supports", 2)
+def _of_indices(indices: Any, n_atoms: int) -> Supports:
     if indices.dtype.kind not in "iu":
         raise TypeError(
             f"supports must hold integer indices, not {indices.dtype}; "
             "pass codes or a mask as scipy.sparse.csr_array(codes)"
         )
-    for index in (indices.min(), indices.max()):
+    for index in (int(indices.min()), int(indices.max())):
         if not 0 <= index < n_atoms:
             raise ValueError(f"supports holds the index {index}, outside 0 to {n_atoms - 1}")
     n_rows, k = indices.shape
-    indices = np.require(indices, np.int32, ("C", "A"))
+    if check.on_device(indices):
+        indices = indices.astype(np.int32, order="C", copy=False)
+    else:
+        indices = np.require(indices, np.int32, ("C", "A"))
     if _first_fall(indices) is not None:
         row = _first_fall(np.sort(indices, axis=1))
         if row is not None:
             raise ValueError(f"supports repeats an index in row {row}")
-    return Supports(np.arange(0, n_rows * k + 1, k, dtype=np.int64), indices.reshape(-1))
+    starts = np.arange(0, n_rows * k + 1, k, dtype=np.int64, like=indices)
+    return Supports(starts, indices.reshape(-1))
 
 
 def _first_fall(indices: Any) -> int | None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 
 from fastdl import _validation as check
 from fastdl._backends import Binding
@@ -116,7 +115,8 @@ class Loss:
             Distinct atom indices in each row, or codes whose nonzeros are the supports.
         """
         rows, network = self._model(weights)
-        passes = self._passes(_inputs.supports(supports, len(rows), self._binding.n_samples))
+        count, device = self._binding.n_samples, self._binding.name == "cuda"
+        passes = self._passes(_inputs.supports(supports, len(rows), count, device=device))
         return self._mean_gradient(passes.sums(rows, network).gradient)
 
     def encode(self, weights: ArrayLike) -> Any:
@@ -124,16 +124,16 @@ class Loss:
         codes = self._passes().encode(*self._model(weights))
         if codes.nnz and not math.isfinite(self._binding.backend.largest_magnitude(codes.data)):
             raise _inputs.overflow("code", self._binding)
-        return codes
+        return self._binding.beside(codes)
 
     def decode(self, weights: ArrayLike, codes: Any) -> Any:
         """The output layer for dense or sparse `codes`. Its target is ``scale * samples``."""
         rows = self._binding.output(self._binding.rows(weights, "weights"))
-        if issparse(codes):
+        if check.is_sparse(codes):
             codes = _inputs.sparse_rows(codes, "codes")
         else:
             codes = check.host_array(codes, "codes", 2)
         if codes.shape[1] != len(rows):
             raise ValueError(f"codes has {codes.shape[1]} columns, but weights {len(rows)} atoms")
-        output = codes.astype(rows.dtype, copy=False) @ rows
+        output = self._binding.beside(codes.astype(rows.dtype, copy=False)) @ rows
         return np.maximum(output, 0, out=output) if self._options["output_relu"] else output
