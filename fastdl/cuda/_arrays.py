@@ -67,6 +67,11 @@ def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
+def scratch_blocks(blocks: int, entries: int) -> int:
+    """As many of `blocks` as can each have `entries` of scratch in a modest temporary."""
+    return max(1, min(blocks, BLOCK_ENTRIES // max(entries, 1)))
+
+
 @kernel("real[:], real[:]")
 def _largest(entries: Any, partial: Any) -> None:
     """partial: (warps,)."""

@@ -150,7 +150,10 @@ def install():
 
     memory = module("cupy.cuda.memory", OutOfMemoryError=strict_cupy.OutOfMemoryError)
     runtime = module(
-        "cupy.cuda.runtime", getDevice=lambda: strict_cupy.machine.device, getDeviceCount=lambda: 1
+        "cupy.cuda.runtime",
+        getDevice=lambda: strict_cupy.machine.device,
+        getDeviceCount=lambda: 1,
+        deviceSynchronize=lambda: None,
     )
     strict_cupy.cupy.cuda = module(
         "cupy.cuda",

@@ -18,10 +18,10 @@ CREATORS = "arange array asarray eye full identity linspace ones tri zeros"
 FUNCTIONS = """abs add all amax amin any append argmax argmin argpartition argsort argwhere
 ascontiguousarray atleast_2d bincount broadcast_to ceil clip column_stack concatenate copysign
 copyto count_nonzero cumsum diag diagonal diff divide dot einsum exp fill_diagonal flatnonzero
-floor full_like hstack isfinite isnan log logical_and logical_not logical_or matmul max maximum
-mean median min minimum multiply negative nonzero ones_like outer quantile repeat searchsorted
-sign sort sqrt square stack subtract sum take take_along_axis tanh trace tril triu unique vdot
-vstack where zeros_like"""
+floor full_like hstack isfinite isnan log log1p logical_and logical_not logical_or matmul max
+maximum mean median min minimum multiply negative nonzero ones_like outer quantile repeat
+searchsorted sign sort sqrt square stack subtract sum take take_along_axis tanh trace tril triu
+unique vdot vstack where zeros_like"""
 LINALG = "cholesky eigh eigvalsh inv lstsq norm pinv qr slogdet solve svd"
 METHODS = """all any argmax argmin argpartition argsort astype clip copy cumsum diagonal dot fill
 max mean min nonzero ravel repeat reshape round sort squeeze std sum swapaxes take trace
@@ -110,6 +110,12 @@ class ndarray:
     def __cuda_array_interface__(self):
         return self._values.__array_interface__
 
+    def __dlpack__(self, **options):
+        return self._values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._values.__dlpack_device__()
+
     def get(self):
         traffic.update(downloaded=self.nbytes, waits=1)
         return self._values.copy()
@@ -197,9 +203,13 @@ def _asarray(value, dtype=None, order=None):
 
 
 class csr_array:
+    __module__ = "cupyx.scipy.sparse"
+
     def __init__(self, parts, shape=None):
         if isinstance(parts, csr_array):
             self._matrix = parts._matrix
+        elif scipy.sparse.issparse(parts):
+            self._matrix = scipy.sparse.csr_array(parts, copy=True)
         else:
             self._matrix = scipy.sparse.csr_array(_unwrap(parts), shape)
 
@@ -247,6 +257,7 @@ vars(cupy).update(
     from_dlpack=lambda tensor: ndarray(np.from_dlpack(tensor)),
     linalg=module("cupy.linalg", **{n: _function(getattr(np.linalg, n)) for n in LINALG.split()}),
 )
+cupy.add.at = partial(_call, np.add.at)
 sparse = module(
     "cupyx.scipy.sparse",
     csr_array=csr_array,
