@@ -41,7 +41,7 @@ def is_sparse(value: Any) -> bool:
 
 def on_host(array: Any) -> Any:
     """What `real_array` returned, or a sparse matrix, as NumPy or SciPy has it."""
-    return array if type(array) is np.ndarray or issparse(array) else array.get()
+    return array if isinstance(array, np.ndarray) or issparse(array) else array.get()
 
 
 def _to_numbers(value: Any, name: str) -> Any:
