@@ -1,21 +1,57 @@
 """Fast dictionary learning and sparse coding: ``samples ≈ codes @ dictionary``."""
 
+from typing import TYPE_CHECKING, Any
+
 from fastdl import datasets, image, metrics, plot, sphere
 from fastdl.coding import Coder, lars, lasso, omp, soft_threshold
+from fastdl.io import load, save
 from fastdl.learning import Learner, learn
+
+if TYPE_CHECKING:
+    from fastdl.estimators import (
+        CompleteDictionaryLearning,
+        DictionaryLearning,
+        MiniBatchDictionaryLearning,
+        SparseCoder,
+        dict_learning,
+        dict_learning_online,
+        sparse_encode,
+    )
 
 __all__ = [
     "Coder",
+    "CompleteDictionaryLearning",
+    "DictionaryLearning",
     "Learner",
+    "MiniBatchDictionaryLearning",
+    "SparseCoder",
     "datasets",
+    "dict_learning",
+    "dict_learning_online",
     "image",
     "lars",
     "lasso",
     "learn",
+    "load",
     "metrics",
     "omp",
     "plot",
+    "save",
     "soft_threshold",
+    "sparse_encode",
     "sphere",
 ]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators, on first use: scikit-learn takes a second to import."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fastdl' has no attribute {name!r}")
+    from fastdl import estimators
+
+    return getattr(estimators, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,126 @@
+"""What the estimators share: everything that follows from having atoms and a coder."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastdl import _validation as check
+from fastdl.estimators._checks import ALGORITHMS, as_samples, check_parameters, split_missing
+from fastdl.estimators._encode import encode
+
+_BLOCK_ENTRIES = 2**22
+
+
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Atoms and a way to code on them. A subclass's constructor sets the options that it offers."""
+
+    _algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
+    transform_algorithm: str
+    transform_n_nonzero_coefs: int | None
+    transform_alpha: float | None
+    split_sign: bool
+    sparse_output: bool
+    backend: str | None
+    n_jobs: int | None
+    positive_code = False
+    allow_nan = False
+    transform_max_iter = 2**31
+
+    def transform(self, X: ArrayLike) -> Any:
+        """The codes of `X`: (n_samples, n_components), or twice as wide with `split_sign`."""
+        atoms = self._atoms()
+        codes = self._encode(self._validate(X, reset=False), atoms)
+        if self.split_sign:
+            columns = codes.indices + (codes.data < 0).astype(codes.indices.dtype) * len(atoms)
+            shape = codes.shape[0], 2 * len(atoms)
+            codes = type(codes)((abs(codes.data), columns, codes.indptr), shape=shape)
+            codes.sort_indices()
+        return codes if self.sparse_output else codes.toarray()
+
+    def inverse_transform(self, X: ArrayLike) -> Any:
+        """The samples that dense or sparse codes `X` stand for: (n_samples, n_features)."""
+        atoms = self._atoms()
+        if self.split_sign:
+            atoms = np.concatenate([atoms, -atoms])
+        codes: Any = X
+        if not hasattr(X, "indptr"):
+            codes = as_samples(X, accept_sparse="csr", ensure_all_finite=True)
+        if codes.shape[1] != len(atoms):
+            raise ValueError(
+                f"X has the wrong number of components. Expected {len(atoms)}, got "
+                f"{codes.shape[1]}."
+            )
+        return self._decode(codes, atoms)
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Minus the mean squared error of the observed entries of `X`, rebuilt from its codes."""
+        atoms, samples = self._atoms(), self._validate(X, reset=False)
+        step, total, count = _BLOCK_ENTRIES // samples.shape[1] + 1, 0.0, 0
+        for start in range(0, samples.shape[0], step):
+            block = samples[start : start + step]
+            rebuilt = self._decode(self._encode(block, atoms), atoms)
+            values, mask = split_missing(block, self.allow_nan)
+            residuals = (values - rebuilt if mask is None else (values - rebuilt)[mask]).ravel()
+            total += float((residuals.astype(np.float64) ** 2).sum())
+            count += residuals.size
+        if not count:
+            raise ValueError("X has no observed entry to score")
+        return -total / count
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = self.allow_nan
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._atoms()) * (2 if self.split_sign else 1)
+
+    def _atoms(self) -> Any:
+        check_is_fitted(self)
+        return self.components_
+
+    def _validate(self, X: Any, *, reset: bool, **options: Any) -> Any:
+        """Check the parameters, and `X` against the features of the fit unless this is one."""
+        check_parameters(vars(self))
+        check.choice(self.transform_algorithm, "transform_algorithm", self._algorithms)
+        samples = as_samples(X, estimator=self, **options)
+        validate_data(
+            self, X if hasattr(X, "shape") else samples, reset=reset, skip_check_array=True
+        )
+        return samples
+
+    def _encode(self, X: Any, atoms: Any) -> Any:
+        samples, mask = split_missing(X, self.allow_nan)
+        return encode(
+            samples,
+            atoms,
+            self.transform_algorithm,
+            self.transform_n_nonzero_coefs,
+            self._transform_alpha(),
+            self.transform_max_iter,
+            mask=mask,
+            positive=self.positive_code,
+            backend=self.backend,
+            n_jobs=self.n_jobs,
+        )
+
+    def _transform_alpha(self) -> float | None:
+        return self.transform_alpha
+
+    def _decode(self, codes: Any, atoms: Any) -> Any:
+        values = codes.data if hasattr(codes, "indptr") else codes
+        return codes @ np.asarray(atoms, check.float_dtype(values), like=values)
+
+
+def random_source(random_state: check.RandomState) -> check.RandomState:
+    """In scikit-learn, None means NumPy's global state, so that ``np.random.seed`` has effect."""
+    return check_random_state(None) if random_state is None else random_state
