@@ -51,7 +51,7 @@ def learn(
     mask: ArrayLike | None = None,
     batch_size: int | None = None,
     shuffle: bool = True,
-    tol: float = 0.002,
+    tol: float = 0.001,
     max_iter: int | None = None,
     callback: Callback | None = None,
     verbose: bool = False,
@@ -80,7 +80,8 @@ def learn(
     tol : float
         Stop when a round of four batches reseeds nothing and the atoms' moves, squared and weighted
         by their codes, are less than this share of the objective. Batches below the default size
-        count for their share of it.
+        count for their share of it. With the full batch, it is the share by which a round lowers
+        the objective. At 0 the fit runs to `max_iter`.
     max_iter : int, optional
         The most batches. By default 2,000, or more in proportion if they are small.
     callback : callable, optional
@@ -146,7 +147,8 @@ class Learner:
     positive_codes, positive_atoms : bool
         Keep them non-negative.
     dict_init : array-like, (n_atoms, n_features), optional
-        The atoms to start from, of any norm. By default they are samples.
+        The atoms to start from, of any norm. By default they are samples, and OMP codes are then
+        kept to 60% of `n_nonzero` for the first 36 batches, which avoids many local minima.
     state : State, optional
         Where an earlier fit stood. It takes the place of `dict_init` and `random_state`, and is
         left unchanged.
@@ -186,7 +188,7 @@ class Learner:
         positive_atoms: bool = False,
         dict_init: ArrayLike | None = None,
         state: State | None = None,
-        forgetting: float = 20.0,
+        forgetting: float = 12.0,
         reseed: bool = True,
         random_state: check.RandomState = None,
         backend: str | None = None,

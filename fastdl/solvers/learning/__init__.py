@@ -81,6 +81,8 @@ def step(
         xp, fit, state.dictionary, memory, relaxation=_RELAXATION, positive=problem.positive_atoms
     )
     state.energy = state.energy + fit.sums.energy
+    if isinstance(problem.rule, Lasso) and n_nonzero:
+        state.energy += problem.rule.alpha * state.scale * fit.sums.magnitude
     state.n_samples += size
     state.round_samples += size
     state.round_loss += loss

@@ -45,7 +45,7 @@ class State:
     anchor : ndarray, (n_atoms, n_features)
         The dictionary when this round began. A round is a few batches, and ends with reseeding.
     energy : ndarray, (n_atoms,)
-        The sum of squared codes in this round.
+        The sum of ``x² + alpha |x|`` over this round's codes: what turning each atom would cost.
     scale : float
         The power of two by which samples are multiplied in these sums.
     seed : int

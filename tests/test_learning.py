@@ -1,0 +1,354 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+
+import fastdl
+from fastdl import Learner, learn
+from fastdl.datasets import fixed_sparsity_codes, random_dictionary
+from fastdl.learning import State
+from fastdl.metrics import atom_error, recovery_rate
+
+from .support import FAULTS, FORMS, TOLERANCE, assert_close
+
+TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / np.sqrt(3)
+
+
+def planted(n_features=20, n_atoms=50, n_nonzero=3, n_samples=10_000, seed=0):
+    """float32 samples with noise at 30 dB, and their atoms."""
+    rng = np.random.default_rng(seed)
+    truth = random_dictionary(n_atoms, n_features, random_state=rng)
+    clean = fixed_sparsity_codes(n_samples, n_atoms, n_nonzero, random_state=rng) @ truth
+    return rng.normal(clean, clean.std() * 10**-1.5).astype(np.float32), truth
+
+
+def steps(count, samples, n_atoms, **options):
+    """Exactly `count` steps, with no warning."""
+    options = {"random_state": 0, "tol": 0} | options
+    return learn(samples, n_atoms, callback=lambda step: step["n_iter"] == count, **options)
+
+
+def assert_same_state(actual, expected):
+    for name, value in vars(expected).items():
+        np.testing.assert_array_equal(getattr(actual, name), value, err_msg=name, strict=True)
+
+
+# The contract suite.
+
+
+def test_dead_atom_is_found(backend, dtype, rng):
+    samples = (np.tile(np.eye(3), (20, 1)) * rng.uniform(1, 2, (60, 1))).astype(dtype)
+    start = np.eye(3)[[0, 0, 1]]
+    result = learn(samples, 3, n_nonzero=1, dict_init=start, backend=backend, random_state=0)
+    assert (result.converged, result.stop_reason) == (True, "tol")
+    assert result.dictionary.dtype == dtype
+    assert atom_error(result.dictionary, np.eye(3)) < TOLERANCE[dtype]
+    assert result.history["objective"][-1] < TOLERANCE[dtype] ** 2
+    assert result.history["n_reseeded"].sum() == 1
+
+
+def test_four_atoms_in_three_dimensions(backend):
+    samples = fixed_sparsity_codes(24, 4, 1, random_state=0) @ TETRAHEDRON
+    start = TETRAHEDRON[[0, 0, 1, 1]]
+    result = learn(samples, 4, dict_init=start, backend=backend, random_state=0)
+    assert atom_error(result.dictionary, TETRAHEDRON) < 1e-10
+
+
+def test_start_is_honoured_and_unchanged(backend, rng):
+    samples, start = rng.normal(size=(12, 4)), np.asfortranarray(rng.normal(size=(5, 4)))
+    kept, unit = start.copy(), start / np.linalg.norm(start, axis=1, keepdims=True)
+    result = steps(1, samples, 5, n_nonzero=3, dict_init=start, backend=backend)
+    error = np.sum((samples - fastdl.omp(samples, unit, 3) @ unit) ** 2)
+    assert result.history["objective"][0] == pytest.approx(error / 2 / 12)
+    with pytest.warns(ConvergenceWarning):
+        result = learn(samples, 5, dict_init=start, max_iter=0, backend=backend)
+    assert_close(result.dictionary, unit, 1e-15)
+    np.testing.assert_array_equal(start, kept)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("codes", [{"n_nonzero": 2}, {"alpha": 0.3, "l2": 0.1}], ids=str)
+def test_backends_take_the_same_steps(backend, rng, codes, masked):
+    samples, start = rng.normal(size=(20, 6)), rng.normal(size=(5, 6))
+    options = codes | {"dict_init": start, "mask": rng.random((20, 6)) < 0.8 if masked else None}
+    actual, expected = (steps(5, samples, 5, backend=b, **options) for b in (backend, "reference"))
+    assert_close(actual.dictionary, expected.dictionary, 1e-10)
+    assert_close(actual.history["objective"], expected.history["objective"], 1e-10)
+
+
+def test_streamed_samples_weigh_the_same(backend, rng):
+    """On its own axis a sample leaves the atom in place, and adds its square to the sums."""
+    samples = np.eye(2)[np.arange(12) % 2] * rng.uniform(1, 2, (12, 1))
+    for forgetting in (0, 12):
+        learner = Learner(2, dict_init=np.eye(2), forgetting=forgetting, backend=backend)
+        for batch in np.split(samples, [1, 11]):
+            learner.partial_fit(batch)
+        positions = 4 * 512 + np.repeat([1, 11, 12], [1, 10, 1])
+        weights = (positions / positions[-1]) ** forgetting
+        assert_close(
+            learner.state.curvature[:, 0] / learner.state.scale**2, weights @ samples**2, 1e-14
+        )
+
+
+@pytest.mark.parametrize("medium", ["pickle", "npz"])
+def test_stream_resumes_exactly(backend, rng, tmp_path, medium):
+    batches, options = rng.normal(size=(6, 5, 4)), {"n_nonzero": 2, "backend": backend}
+    straight, paused = (Learner(7, random_state=0, **options) for _ in range(2))
+    for index, batch in enumerate(batches):
+        if index == 3 and medium == "pickle":
+            paused = pickle.loads(pickle.dumps(paused))
+        elif index == 3:
+            np.savez(tmp_path / "state.npz", **vars(paused.state))
+            with np.load(tmp_path / "state.npz") as file:
+                paused = Learner(7, state=State(**file), **options)
+        assert straight.partial_fit(batch).objective == paused.partial_fit(batch).objective
+    assert_same_state(paused.state, straight.state)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("alpha", r"alpha=100 is too large; try between 0\.04 and 1$"), ("max_error", "below 2$")],
+)
+def test_nothing_learned_warns(backend, option, message):
+    with pytest.warns(UserWarning, match=message):
+        result = steps(4, 2 * np.eye(3), 2, backend=backend, **{option: 100})
+    assert_close(np.linalg.norm(result.dictionary, axis=1), [1, 1], 1e-15)
+
+
+# What it finds.
+
+
+@pytest.mark.parametrize(
+    ("shape", "seed"),
+    [((64, 256, 6, 50_000), seed) for seed in range(5)]
+    + [((20, 50, 3, 10_000), seed) for seed in range(5)]
+    + [((128, 512, 10, 102_400), 0), ((100, 20, 3, 4000), 0)],
+    ids=str,
+)
+def test_every_planted_atom_is_found(shape, seed):
+    samples, truth = planted(*shape, seed)
+    result = learn(samples, len(truth), n_nonzero=shape[2], random_state=seed)
+    assert recovery_rate(result.dictionary, truth) == 1
+    assert result.n_iter <= (80 if shape[0] > 20 else 130)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha": 0.2}, {"alpha": 0.2, "l2": 0.1}, {"max_error": 0.1}]
+    + [{"n_nonzero": 3, "batch_size": size} for size in (64, 3000, 10**9)],
+    ids=str,
+)
+def test_every_mode_finds_the_atoms(options):
+    samples, truth = planted(32, 64, 3)
+    assert recovery_rate(learn(samples, 64, random_state=0, **options).dictionary, truth) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_few_features_from_any_start(seed):
+    samples = fixed_sparsity_codes(3000 if seed % 2 else 200, 4, 1, random_state=seed) @ TETRAHEDRON
+    assert recovery_rate(learn(samples, 4, random_state=seed).dictionary, TETRAHEDRON) == 1
+
+
+def test_sorted_samples_learn_as_well():
+    samples, truth = planted()
+    samples = samples[np.argsort(np.abs(samples @ truth.T).argmax(axis=1))]
+    assert recovery_rate(learn(samples, 50, n_nonzero=3, random_state=0).dictionary, truth) == 1
+
+
+def test_stream_of_uneven_batches_finds_the_atoms(rng):
+    samples, truth = planted(n_samples=50_000)
+    learner = Learner(50, n_nonzero=3, random_state=0)
+    for batch in np.split(samples, np.unique([1, *rng.integers(1, len(samples), 200)])):
+        learner.partial_fit(batch)
+    assert recovery_rate(learner.dictionary, truth) == 1
+
+
+@pytest.mark.parametrize("codes", [{"n_nonzero": 3}, {"alpha": 0.15}], ids=str)
+def test_missing_entries(rng, codes):
+    samples, truth = planted(32, 64, 3)
+    mask = rng.random(samples.shape) < 0.7
+    result = learn(np.where(mask, samples, np.nan), 64, mask=mask, random_state=0, **codes)
+    assert recovery_rate(result.dictionary, truth) == 1
+    again = learn(np.ma.array(samples, mask=~mask), 64, random_state=0, **codes)
+    np.testing.assert_array_equal(again.dictionary, result.dictionary)
+
+
+@pytest.mark.parametrize("codes", [{"n_nonzero": 3}, {"alpha": 0.1}], ids=str)
+def test_non_negative_codes_and_atoms(rng, codes):
+    truth = np.maximum(rng.normal(-0.5, size=(40, 32)), 0)
+    truth /= np.linalg.norm(truth, axis=1, keepdims=True)
+    samples = abs(fixed_sparsity_codes(8000, 40, 3, random_state=rng)) @ truth
+    result = learn(samples, 40, positive_codes=True, positive_atoms=True, random_state=0, **codes)
+    assert result.dictionary.min() >= 0
+    assert recovery_rate(result.dictionary, truth) == 1
+
+
+def test_positive_codes_keep_opposite_atoms_apart():
+    samples = fixed_sparsity_codes(300, 3, 1, random_state=0).toarray()
+    atoms = learn(samples, 6, positive_codes=True, random_state=0).dictionary
+    assert (np.vstack([atoms.max(axis=0), -atoms.min(axis=0)]) > 0.999).all()
+
+
+def test_sheared_atom_is_straightened():
+    samples, truth = planted(32, 64, 4)
+    start = truth.copy()
+    start[0] -= 0.9 * truth[1]
+    found = [
+        recovery_rate(
+            steps(12, samples, 64, n_nonzero=4, dict_init=start, reseed=on).dictionary, truth
+        )
+        for on in (False, True)
+    ]
+    assert found == [63 / 64, 1]
+
+
+def test_rare_and_coherent_atoms_are_spared(rng):
+    truth = random_dictionary(12, 16, random_state=rng)
+    truth[1] = truth[0] + 0.4 * truth[1]
+    chosen = rng.choice(12, 5000, p=np.array([10] * 11 + [1]) / 111)
+    samples = rng.normal(truth[chosen] * rng.normal(size=(5000, 1)), 0.003)
+    result = learn(samples, 12, n_nonzero=1, dict_init=truth, random_state=0)
+    assert not result.history["n_reseeded"].any()
+    assert recovery_rate(result.dictionary, truth) == 1
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_full_batch_lasso_descends_to_a_stationary_point(rng, positive):
+    samples = rng.normal(2, size=(200, 8))  # The offset makes every atom's codes correlated.
+    options = {"positive_codes": positive, "positive_atoms": positive, "reseed": False}
+    result = learn(samples, 5, alpha=0.5, tol=1e-12, random_state=0, **options)
+    atoms = result.dictionary
+    assert (np.diff(result.history["objective"]) < 1e-12).all()
+    codes = fastdl.lasso(samples, atoms, 0.5, positive=positive)
+    pull = codes.T @ (samples - codes @ atoms)
+    along = pull - np.sum(pull * atoms, axis=1, keepdims=True) * atoms
+    assert np.linalg.norm(np.where(atoms == 0, along.clip(0), along)) < 1e-4 * np.linalg.norm(pull)
+
+
+# How it behaves.
+
+
+@pytest.mark.parametrize("codes", ["n_nonzero", "alpha"])
+def test_any_scale_gives_the_same_atoms(dtype, codes):
+    samples, truth = planted()
+    extreme = 2.0 ** (np.finfo(dtype).maxexp - 24)
+
+    def atoms(factor):
+        options = {codes: 3 if codes == "n_nonzero" else 0.2 * factor}
+        return learn(samples.astype(dtype) * factor, 50, random_state=0, **options).dictionary
+
+    for factor in (1 / extreme, extreme):
+        np.testing.assert_array_equal(atoms(factor), atoms(1))
+    for factor in (1e-6, 1e6):
+        assert recovery_rate(atoms(factor), truth) == 1
+
+
+def test_thread_count_changes_nothing():
+    samples, _ = planted(64, 256, 6, 5000)
+    one, many = (steps(9, samples, 256, n_jobs=n_jobs) for n_jobs in (1, None))
+    assert_same_state(one.state, many.state)
+
+
+def test_fit_resumes_exactly_and_leaves_the_state_unchanged():
+    samples, _ = planted()
+    paused = steps(6, samples, 50, n_nonzero=3).state
+    kept = paused.moved(np.copy)
+    resumed = steps(44, samples, 50, n_nonzero=3, state=paused, random_state=5)
+    assert_same_state(resumed.state, steps(50, samples, 50, n_nonzero=3).state)
+    assert_same_state(paused, kept)
+
+
+def test_history_callback_and_progress_bar(capsys):
+    samples, _ = planted()
+    seen = []
+    with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
+        result = learn(samples, 50, max_iter=5, callback=seen.append, verbose=True)
+    assert caught[0].filename == __file__
+    assert (result.converged, result.n_iter) == (False, 5)
+    assert [step["objective"] for step in seen] == list(result.history["objective"])
+    assert np.isfinite(result.history["change"]).tolist() == [False, False, False, True, False]
+    assert_same_state(seen[-1]["state"], result.state)
+    assert not np.array_equal(seen[0]["dictionary"], result.dictionary)
+    assert "5/5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_atoms"), [((1, 5), 8), ((3, 1), 2), ((2000, 4), 1), ((9, 4), 30)]
+)
+@pytest.mark.parametrize("codes", [{"n_nonzero": 10}, {"alpha": 0.01}, {"alpha": 0}], ids=str)
+def test_degenerate_shapes_converge(rng, shape, n_atoms, codes):
+    result = learn(rng.normal(size=shape), n_atoms, random_state=0, **codes)
+    assert_close(np.linalg.norm(result.dictionary, axis=1), np.ones(n_atoms), 1e-14)
+
+
+def test_zero_samples_and_atoms():
+    with pytest.warns(UserWarning, match="the samples are zero"):
+        learn(np.zeros((10, 3)), 4)
+    samples, truth = planted()
+    samples[::2] = 0
+    result = learn(samples, 50, n_nonzero=3, dict_init=np.zeros((50, 20)), random_state=0)
+    assert recovery_rate(result.dictionary, truth) == 1
+
+
+def test_many_atoms_need_no_square_table(rng):
+    samples = rng.normal(size=(1000, 8)).astype(np.float32)
+    steps(4, samples, 50, n_nonzero=2)  # Compile.
+    tracemalloc.start()
+    steps(4, samples, 12_000, n_nonzero=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12_000**2
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_input_forms(rng, tmp_path, form):
+    samples = rng.integers(256, size=(30, 5)).astype(np.float64)
+    given = FORMS[form](samples.copy(), tmp_path)
+    np.testing.assert_array_equal(steps(5, given, 4).dictionary, steps(5, samples, 4).dictionary)
+    np.testing.assert_array_equal(np.asarray(given, np.float64), samples)
+
+
+@pytest.mark.parametrize("fault", sorted(FAULTS.keys() - {"masked"}))
+def test_faulty_arrays(rng, fault):
+    samples = rng.normal(size=(4, 4))
+    with pytest.raises((ValueError, TypeError), match=f"samples.*{fault}"):
+        learn(FAULTS[fault](samples), 4)
+    with pytest.raises((ValueError, TypeError), match=f"dict_init.*{fault}"):
+        learn(samples, 4, dict_init=FAULTS[fault](samples))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({name: 0} for name in ("n_atoms", "n_nonzero", "batch_size")),
+        *({name: value} for name in ("alpha", "tol", "max_error") for value in (-1, np.nan)),
+        {"n_atoms": 10**12},
+        {"forgetting": -1},
+        {"max_iter": -1},
+        {"l2": 1},
+        {"alpha": 1, "n_nonzero": 2},
+        {"positive_atoms": "yes"},
+        {"dict_init": np.eye(3)},
+        {"dict_init": np.eye(2)},
+        {"mask": np.ones((2, 2), bool)},
+        {"state": {}},
+        {"n_nonzeros": 2},
+    ],
+    ids=str,
+)
+def test_bad_options_are_named(options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        learn(np.eye(3), **{"n_atoms": 2} | options)
+
+
+def test_failed_batch_leaves_the_stream_as_it_was(rng):
+    learner, samples = Learner(3), rng.normal(size=(9, 4)).astype(np.float32)
+    assert not hasattr(learner, "dictionary")
+    learner.partial_fit(samples)
+    kept = learner.state.moved(np.copy)
+    for batch, message in ((samples[:, :3], "3 features"), (samples * 1e30, "too large")):
+        with pytest.raises(ValueError, match=message):
+            learner.partial_fit(batch)
+    assert_same_state(learner.state, kept)
