@@ -3,6 +3,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdl
@@ -192,16 +194,16 @@ def test_positive_codes_keep_opposite_atoms_apart():
 
 
 def test_sheared_atom_is_straightened():
-    samples, truth = planted(32, 64, 4)
+    samples, truth = planted(64, 128, 8)
     start = truth.copy()
     start[0] -= 0.9 * truth[1]
     found = [
         recovery_rate(
-            steps(12, samples, 64, n_nonzero=4, dict_init=start, reseed=on).dictionary, truth
+            steps(6, samples, 128, n_nonzero=8, dict_init=start, reseed=on).dictionary, truth
         )
         for on in (False, True)
     ]
-    assert found == [63 / 64, 1]
+    assert found == [127 / 128, 1]
 
 
 def test_rare_and_coherent_atoms_are_spared(rng):
@@ -225,6 +227,24 @@ def test_full_batch_lasso_descends_to_a_stationary_point(rng, positive):
     pull = codes.T @ (samples - codes @ atoms)
     along = pull - np.sum(pull * atoms, axis=1, keepdims=True) * atoms
     assert np.linalg.norm(np.where(atoms == 0, along.clip(0), along)) < 1e-4 * np.linalg.norm(pull)
+
+
+@settings(max_examples=100)
+@given(st.tuples(*[st.integers(1, 12)] * 3), st.tuples(*[st.booleans()] * 4), st.integers(0, 999))
+def test_full_batch_lasso_steps_never_raise_the_objective(shape, flags, seed):
+    (n_samples, n_features, n_atoms), rng = shape, np.random.default_rng(seed)
+    single, masked, positive_codes, positive_atoms = flags
+    samples = rng.normal(seed % 3, size=(5 * n_samples, n_features))
+    samples[0] = 3
+    mask = (rng.random(samples.shape) < 0.7) | (samples == 3) if masked else None
+    options = {"positive_codes": positive_codes, "positive_atoms": positive_atoms, "mask": mask}
+    start = np.vstack([samples[:1], rng.normal(size=(n_atoms - 1, n_features))])
+    samples = samples.astype(np.float32 if single else np.float64)
+    result = steps(20, samples, n_atoms, alpha=0.3, dict_init=start, reseed=False, **options)
+    objective, tolerance = result.history["objective"], TOLERANCE[samples.dtype.type]
+    assert (np.diff(objective) <= tolerance * objective[0]).all()
+    assert_close(np.linalg.norm(result.dictionary, axis=1), np.ones(n_atoms), tolerance)
+    assert not positive_atoms or result.dictionary.min() >= 0
 
 
 # How it behaves.
@@ -292,6 +312,14 @@ def test_zero_samples_and_atoms():
     assert recovery_rate(result.dictionary, truth) == 1
 
 
+def test_stream_that_opens_with_silence_finds_its_scale():
+    samples, truth = planted(n_samples=50_000)
+    learner = Learner(50, n_nonzero=3, random_state=0)
+    for batch in (np.zeros_like(samples[:10]), *np.split(samples * 1e-30, 100)):
+        learner.partial_fit(batch)
+    assert recovery_rate(learner.dictionary, truth) == 1
+
+
 def test_many_atoms_need_no_square_table(rng):
     samples = rng.normal(size=(1000, 8)).astype(np.float32)
     steps(4, samples, 50, n_nonzero=2)  # Compile.
@@ -305,9 +333,9 @@ def test_many_atoms_need_no_square_table(rng):
 @pytest.mark.parametrize("form", FORMS)
 def test_input_forms(rng, tmp_path, form):
     samples = rng.integers(256, size=(30, 5)).astype(np.float64)
-    given = FORMS[form](samples.copy(), tmp_path)
-    np.testing.assert_array_equal(steps(5, given, 4).dictionary, steps(5, samples, 4).dictionary)
-    np.testing.assert_array_equal(np.asarray(given, np.float64), samples)
+    brought = FORMS[form](samples.copy(), tmp_path)
+    np.testing.assert_array_equal(steps(5, brought, 4).dictionary, steps(5, samples, 4).dictionary)
+    np.testing.assert_array_equal(np.asarray(brought, np.float64), samples)
 
 
 @pytest.mark.parametrize("fault", sorted(FAULTS.keys() - {"masked"}))

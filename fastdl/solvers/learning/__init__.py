@@ -47,10 +47,9 @@ def start(
     xp, h = backend.xp, problem.n_atoms
     samples = draw(passes, problem.usual_batch, rng).observed()
     dtype, n = samples.dtype, samples.shape[1]
-    peaks = backend.to_host(xp.abs(samples).max(axis=1))
     warm_up = 0
     if initial is None:
-        rows = rng.permutation(np.flatnonzero(peaks))[:h]
+        rows = rng.permutation(np.flatnonzero(backend.to_host(samples.any(axis=1))))[:h]
         initial, warm_up = xp.zeros((h, n), dtype), _WARM_UP
         initial[: len(rows)] = samples[backend.asarray(rows)]
     noise = backend.asarray(rng.standard_normal((h, n)), dtype)
@@ -58,7 +57,7 @@ def start(
         initial, noise = xp.maximum(initial, 0), xp.abs(noise)
     initial = initial / xp.maximum(xp.abs(initial).max(axis=1, keepdims=True), np.finfo(dtype).tiny)
     atoms = unit_rows(xp, initial, unit_rows(xp, noise, n**-0.5))
-    scale, seed = scale_for(float(peaks.max()), dtype), int(rng.integers(2**63))
+    scale, seed = scale_for(xp, samples), int(rng.integers(2**63))
     return State(atoms, xp.zeros((h, 1), dtype), atoms, xp.zeros(h, dtype), scale, seed, warm_up)
 
 
@@ -67,6 +66,9 @@ def step(
 ) -> Report:
     """Learn from one batch. If it is the `whole` set, earlier steps have nothing to add."""
     xp, size, problem = backend.xp, batch.n_samples, _warmed(problem, state)
+    if state.n_steps and not state.round_loss and not state.curvature.any():
+        # All samples so far were zero, and told nothing of the scale.
+        state.scale = scale_for(xp, draw(batch, problem.usual_batch, state.generator()).observed())
     fit = batch.fit(state.dictionary, problem.rule, state.scale)
     loss, n_nonzero = _loss(fit, problem.rule, state), float(fit.sums.usage.sum())
     state.progress += 1 if whole else min(size / problem.usual_batch, 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -108,7 +109,7 @@ def usual_sparsity(n_atoms: int, n_features: int) -> int:
     return max(min(n_features // 10, n_atoms // 2), 1)
 
 
-def scale_for(largest: float, dtype: np.dtype) -> float:
-    """The power of two that brings `largest` near 1."""
-    bound = np.finfo(dtype).maxexp - 2
+def scale_for(xp: Any, samples: Array) -> float:
+    """The power of two that brings the largest entry near 1."""
+    largest, bound = float(xp.abs(samples).max()), np.finfo(samples.dtype).maxexp - 2
     return math.ldexp(1.0, min(max(-math.frexp(largest)[1], -bound), bound))
