@@ -24,6 +24,12 @@ def route(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(params=["tables", "rows"])
+def both_decompositions(request, monkeypatch):
+    speed = 1e9 if request.param == "tables" else 0
+    monkeypatch.setattr(autoencoder_decomposition, "_PRODUCT_SPEED", speed)
+
+
 def random_supports(rng, sizes, h):
     atoms = np.concatenate([rng.permutation(h)[:size] for size in sizes])
     return Supports(np.append(0, np.cumsum(sizes)), atoms.astype(np.int32))
@@ -92,11 +98,11 @@ def assert_decompositions_agree(sizes, n, h, dtype, published, rng):
 
 
 @pytest.mark.parametrize("published", [False, True])
-def test_decomposition_across_blocks(published, dtype, rng, both_orders):
+def test_decomposition_across_blocks(published, dtype, rng, both_orders, both_decompositions):
     assert_decompositions_agree([5, 0, 1, 6, 2, 3, 4], 35, 9, dtype, published, rng)
 
 
-def test_decomposition_past_shared_memory(rng, both_orders, small_blocks):
+def test_decomposition_past_shared_memory(rng, both_orders, both_decompositions, small_blocks):
     assert_decompositions_agree([21, 20, 2], 3, 23, np.float64, False, rng)
 
 
