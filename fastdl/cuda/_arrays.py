@@ -76,8 +76,10 @@ def scratch_blocks(blocks: int, entries: int) -> int:
 def _largest(entries: Any, partial: Any) -> None:
     """partial: (warps,)."""
     largest = entries.dtype.type(0)
-    for i in range(thread_index(), len(entries), thread_count()):
+    i = thread_index()
+    while i < len(entries):
         largest = larger(largest, abs(entries[i]))
+        i += thread_count()
     largest = warp_max(largest)
     if lane_index() == 0:
         partial[warp_index()] = largest
@@ -95,9 +97,11 @@ def largest_magnitude(array: Any) -> float:
 def _squares(entries: Any, scale: float, partial: Any) -> None:
     """partial: (warps,)."""
     total = partial.dtype.type(0)
-    for i in range(thread_index(), len(entries), thread_count()):
+    i = thread_index()
+    while i < len(entries):
         entry = scale * partial.dtype.type(entries[i])
         total += entry * entry
+        i += thread_count()
     total = warp_sum(total)
     if lane_index() == 0:
         partial[warp_index()] = total

@@ -54,7 +54,8 @@ def _close_sample(
     """
     square = overlap = zero = y.dtype.type(0)
     scale, output_relu = terms[SCALE], terms[OUTPUT_RELU] != zero
-    for f in range(lane_index(), len(y), WARP):
+    f = lane_index()
+    while f < len(y):
         cut = output_relu and r[f] < zero
         error = (zero if cut else r[f]) - scale * y[f]
         r[f] = kept = zero if cut else error
@@ -62,6 +63,7 @@ def _close_sample(
         overlap += kept * y[f]
         if len(residuals):
             residuals[i, f] = error
+        f += WARP
     penalty = terms[LAMBDA1] + terms[LAMBDA2] * activity
     loss = y.dtype.type(0.5) * (warp_sum(square) + penalty * size)
     return loss, penalty + warp_sum(overlap) if terms[PUBLISHED] else penalty
@@ -90,8 +92,8 @@ def gate(
     mirrored = terms[MIRRORED] != zero
     for i in range(warp_index(), len(samples), warp_count()):
         offset = _offset(warp_dot(samples[i], samples[i]), terms)
-        count, size, activity = 0, zero, zero
-        for first in range(0, h, WARP):
+        first, count, size, activity = 0, 0, zero, zero
+        while first < h:
             j, fires = first + lane, False
             if j < h:
                 z, epsilon = hidden[i, j], bias[j] + offset
@@ -104,6 +106,7 @@ def gate(
             if fires:
                 atoms[i, count + cuda.popc(votes & ((1 << lane) - 1))] = j
             count += cuda.popc(votes)
+            first += WARP
         size, activity = warp_sum(size), warp_sum(activity)
         if lane == 0:
             facts[i, OFFSET], facts[i, SIZE], facts[i, ACTIVITY] = offset, size, activity
@@ -116,15 +119,19 @@ def _forward(y: Any, r: Any, active: Any, model: Any, offset: Any) -> tuple[Any,
     weights, bias, squares, terms = model
     size = activity = zero = y.dtype.type(0)
     mirrored = terms[MIRRORED] != zero
-    for f in range(lane_index(), len(y), WARP):
+    f = lane_index()
+    while f < len(y):
         r[f] = zero
+        f += WARP
     for place in range(len(active)):
         j = active[place]
         row = weights[j]
         z = warp_dot(row, y)
         a = z - _signed(bias[j] + offset, z, mirrored)
-        for f in range(lane_index(), len(y), WARP):
+        f = lane_index()
+        while f < len(y):
             r[f] += a * row[f]
+            f += WARP
         size += squares[j]
         activity += z * z
     return size, activity
@@ -142,14 +149,18 @@ def _backward(
         j = active[place]
         row = weights[j]
         z = x = zero
-        for f in range(lane_index(), len(y), WARP):
+        f = lane_index()
+        while f < len(y):
             z += row[f] * y[f]
             x += row[f] * r[f]
+            f += WARP
         z = warp_sum(z)
         a = z - _signed(bias[j] + offset, z, mirrored)
         b = of_z * z + warp_sum(x) if exact else of_z * z
-        for f in range(lane_index(), len(y), WARP):
+        f = lane_index()
+        while f < len(y):
             cuda.atomic.add(gradient, (j, f), a * r[f] + b * y[f] + own * row[f])
+            f += WARP
 
 
 @kernel(
@@ -187,8 +198,10 @@ def sparse_pass(
         loss, own = _close_sample(y, r, size, activity, terms, residuals, i)
         total_loss += loss
         total_energy += energy
-        for place in range(lane_index(), len(active), WARP):
+        place = lane_index()
+        while place < len(active):
             cuda.atomic.add(usage, active[place], 1.0)
+            place += WARP
         if len(gradient):
             _backward(y, r, active, model, offset, size, own, gradient)
     _add_totals(totals, total_loss, total_energy)

@@ -156,5 +156,7 @@ def scaled_rows(samples: Any, chosen: Any, factors: Any, out: Any) -> None:
     for place in range(warp_index(), len(chosen), warp_count()):
         i = chosen[place]
         factor = factors[i]
-        for f in range(lane_index(), samples.shape[1], WARP):
+        f = lane_index()
+        while f < samples.shape[1]:
             out[place, f] = factor * samples[i, f]
+            f += WARP

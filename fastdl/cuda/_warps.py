@@ -2,6 +2,9 @@
 
 Every thread of a warp must reach a warp function, and every thread of a block a block function.
 Places are 64-bit, because the constants they are multiplied by are.
+
+An innermost strided loop is a ``while``: over a ``range`` with a step, Numba spends about twenty
+instructions a turn on the iterator and on negative indices.
 """
 
 from typing import Any
@@ -89,6 +92,8 @@ def block_sum(value: Any, room: Any) -> Any:
 def warp_dot(left: Any, right: Any) -> Any:
     """The inner product of two rows, in every lane. Lane l reads entries l, l + 32 and so on."""
     total = left.dtype.type(0)
-    for f in range(lane_index(), len(left), WARP):
+    f = lane_index()
+    while f < len(left):
         total += left[f] * right[f]
+        f += WARP
     return warp_sum(total)

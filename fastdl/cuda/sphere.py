@@ -98,7 +98,7 @@ class Passes:
         for part in row_blocks(len(chosen), n):
             scaled = cupy.empty((part.stop - part.start, n), roots.dtype)
             grid = blocks_for(len(scaled), WARPS)
-            kernels.scaled_rows(grid, self._samples, chosen[part], roots, scaled)
+            kernels.scaled_rows(grid, self._samples, asarray(chosen[part]), roots, scaled)
             hessian += scaled.T @ scaled
         return hessian
 
