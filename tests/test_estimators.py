@@ -276,8 +276,8 @@ class TestStreaming:
             return model.set_params(tol=tol, max_no_improvement=patience).fit(X).n_steps_
 
         assert steps(0, None) == 300
-        assert steps(1, None) == 101
-        assert 101 < steps(0, 3) < steps(0, 30) < 300
+        assert steps(1, None) == 61
+        assert 61 < steps(0, 3) < steps(0, 30) < 300
 
     def test_a_fit_holds_no_copy_of_the_samples(self, rng):
         X, model = rng.normal(size=(200_000, 16)), MiniBatchDictionaryLearning(8)

@@ -10,10 +10,13 @@ from fastdl import _validation as check
 from fastdl._results import Callback
 from fastdl.estimators._checks import split_missing
 from fastdl.estimators._learning import Learning
-from fastdl.learning import Learner
+from fastdl.learning import Learner, State
 
-# Until then the objective falls too fast for a running mean of it to say anything.
-_UNTESTED_STEPS = 100
+# The stopping tests are noisy, so they wait for this many samples an atom, within a range of steps.
+_UNTESTED_SAMPLES = 100
+_UNTESTED_STEPS = 60, 100
+# These batches are smaller and fewer than those of `learn`, and need a longer memory to average.
+_LASSO_FORGETTING = 4.0
 
 
 class MiniBatchDictionaryLearning(Learning):
@@ -145,6 +148,10 @@ class MiniBatchDictionaryLearning(Learning):
         self.n_steps_ = getattr(self, "n_steps_", 0) + 1
         return self
 
+    def _options(self) -> dict[str, Any]:
+        memory = {} if self.fit_algorithm == "omp" else {"forgetting": _LASSO_FORGETTING}
+        return super()._options() | memory
+
 
 class _Settling:
     """The tests of `tol` and `max_no_improvement`. Each step has `weight` in the running mean."""
@@ -156,10 +163,8 @@ class _Settling:
         self._mean, self._best, self._n_tested, self._n_stale = 0.0, math.inf, 0, 0
 
     def __call__(self, step: dict[str, Any]) -> bool:
-        before, self._atoms, state = self._atoms, step["dictionary"], step["state"]
-        if step["n_iter"] <= _UNTESTED_STEPS or (
-            self._warms_up and state.progress <= state.warm_up
-        ):
+        before, self._atoms = self._atoms, step["dictionary"]
+        if self._too_early(step["state"]):
             return False
         if self._tol and np.linalg.norm(self._atoms - before) <= self._tol * len(before):
             return True
@@ -169,3 +174,10 @@ class _Settling:
         self._n_stale = 0 if self._mean < self._best else self._n_stale + 1
         self._best = min(self._best, self._mean)
         return self._patience is not None and self._n_stale >= self._patience
+
+    def _too_early(self, state: State) -> bool:
+        if self._warms_up and state.progress <= state.warm_up:
+            return True
+        least, most = _UNTESTED_STEPS
+        enough = state.n_samples >= _UNTESTED_SAMPLES * len(state.dictionary)
+        return state.n_steps <= (least if enough else most)
