@@ -1,6 +1,7 @@
 """Choosing a backend, and moving a call's arrays in and out of it."""
 
 import importlib
+import mmap
 from functools import cache
 from typing import Any, cast
 
@@ -12,39 +13,86 @@ from fastdl._protocols import Array, Backend, DeviceBackend
 
 NAMES = ("cpu", "cuda", "reference")
 
+# A file that needs converting is read in blocks of this size.
+BLOCK_BYTES = 2**24
+
 
 @cache
-def _backend(name: str) -> Backend:
+def backend_named(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"fastdl.{name}"))
+
+
+def _distributed(*module: str) -> Any:
+    return importlib.import_module(".".join(("fastdl.distributed", *module)))
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
 
 
 class Binding:
     """The samples of one call, validated and placed on the backend that will pass over them.
 
+    Samples that cannot be placed whole are held as `chunks`, and `samples` is then None.
     With ``finite=False`` the caller checks the values itself, as it must under a mask.
+    With `lazy`, chunks are not read yet: the caller will bind each one as it maps over them.
     """
 
     def __init__(
-        self, samples: Any, backend: str | None, n_jobs: int | None, *, finite: bool = True
+        self,
+        samples: Any,
+        backend: str | None,
+        n_jobs: int | None,
+        *,
+        finite: bool = True,
+        lazy: bool = False,
     ) -> None:
+        samples = check.lazy_array(samples, "samples", 2)
         brought = check.on_device(samples)
-        default = "cuda" if brought else "cpu"
+        default = "cuda" if check.on_device(getattr(samples, "_meta", samples)) else "cpu"
         self.name = check.choice(default if backend is None else backend, "backend", NAMES)
         self.device_output = brought and self.name == "cuda"
         if n_jobs is not None and check.integer(n_jobs, "n_jobs", at_least=-(2**31)) == 0:
             raise ValueError("n_jobs must not be 0; use None or -1 for every core")
         self.n_jobs = n_jobs
-        samples = check.real_array(samples, "samples", 2)
         self.dtype = check.float_dtype(samples)
         self.n_samples, self.n_features = samples.shape
-        self.samples = self.place(samples, self.dtype)
-        if finite:
+        self.chunks = self._split(samples)
+        self.samples: Array = None if self.chunks else self.place(samples, self.dtype)
+        if finite and not (lazy and self.chunks):
+            self.check_finite("samples")
+
+    def _split(self, samples: Any) -> Any:
+        """The samples as `fastdl.distributed.Chunks`, or None if they can be placed whole."""
+        if check.is_dask(samples):
+            return _distributed().split_dask(samples, self.name, self.n_jobs)
+        size = samples.size * self.dtype.itemsize
+        if size <= BLOCK_BYTES or type(samples) is not np.ndarray:
+            return None
+        if self.name == "cuda":
+            # The other half is for the solver's state and the kernels' scratch.
+            room = cast(DeviceBackend, self.backend).free_bytes() // 2
+            block = max(room // 8, 1) if size > room else 0
+        else:
+            ready = (
+                samples.dtype == self.dtype and samples.flags.c_contiguous and samples.flags.aligned
+            )
+            block = BLOCK_BYTES if _is_mapped(samples) and not ready else 0
+        return _distributed().split_host(samples, block, self.name, self.n_jobs) if block else None
+
+    def check_finite(self, name: str) -> None:
+        """Refuse samples with NaN or infinity, and note the `largest` magnitude among them."""
+        if self.chunks:
+            self.largest: float = self.chunks.largest_magnitude()
+        else:
             self.largest = self.backend.largest_magnitude(self.samples)
-            check.require_finite(self.largest, "samples")
+        check.require_finite(self.largest, name)
 
     @property
     def backend(self) -> Backend:
-        return _backend(self.name)
+        return backend_named(self.name)
 
     @property
     def sparse(self) -> Any:
@@ -71,6 +119,8 @@ class Binding:
 
     def passes(self, family: str, *args: Any, **options: Any) -> Any:
         """The backend's ``Passes`` of one family of methods, over these samples."""
+        if self.chunks:
+            return _distributed(family).Passes(self.chunks, *args, **options)
         return self.family(family).Passes(self.samples, *args, n_jobs=self.n_jobs, **options)
 
     def rows(self, value: Any, name: str, ndim: int | tuple[int, ...] = 2) -> Array:

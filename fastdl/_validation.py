@@ -39,6 +39,24 @@ def is_sparse(value: Any) -> bool:
     return issparse(value) or type(value).__module__.startswith("cupyx.scipy.sparse")
 
 
+def is_dask(value: Any) -> bool:
+    """Whether `value` is a Dask collection."""
+    return type(value) is not np.ndarray and hasattr(value, "__dask_graph__")
+
+
+def lazy_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
+    """Like `real_array`, but a Dask collection stays one: an array whose shape is known."""
+    if not is_dask(value):
+        return real_array(value, name, ndim)
+    import dask.array
+
+    array = dask.array.asarray(value)
+    if math.isnan(array.size):
+        array = array.copy().compute_chunk_sizes()
+    real_array(np.broadcast_to(np.zeros((), array.dtype), array.shape), name, ndim)
+    return array
+
+
 def on_host(array: Any) -> Any:
     """What `real_array` returned, or a sparse matrix, as NumPy or SciPy has it."""
     return array if isinstance(array, np.ndarray) or issparse(array) else array.get()
@@ -71,6 +89,13 @@ def require_finite(largest: float, name: str) -> None:
     """Refuse an array whose largest magnitude is `largest`, unless that is finite."""
     if not math.isfinite(largest):
         raise ValueError(f"{name} contains {'NaN' if math.isnan(largest) else 'infinity'}")
+
+
+def require_flags(array: Any, name: str) -> Any:
+    """`array`, if it holds nothing but truth values."""
+    if array.dtype != bool and not ((array == 0) | (array == 1)).all():
+        raise ValueError(f"{name} must hold only True and False, or 1 and 0")
+    return array
 
 
 def host_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:

@@ -222,7 +222,9 @@ class Coder:
 
     def encode(self, samples: ArrayLike, mask: ArrayLike | None = None) -> csr_array:
         """The codes of `samples`, as the method's function gives them."""
-        binding, observed = bind_masked(samples, mask, self._backend, self._n_jobs)
+        binding, observed = bind_masked(samples, mask, self._backend, self._n_jobs, lazy=True)
+        if binding.chunks:
+            return _encode_chunks(binding, self._dictionary, self._rule)
         key = binding.name, binding.dtype
         if key not in self._prepared or binding.n_features != self._dictionary.shape[1]:
             atoms = binding.rows(self._dictionary, "dictionary")
@@ -243,11 +245,22 @@ def _encode_once(
     method: str,
     options: dict[str, Any],
 ) -> csr_array:
-    binding, observed = bind_masked(samples, mask, backend, n_jobs)
+    binding, observed = bind_masked(samples, mask, backend, n_jobs, lazy=True)
     rule = make_rule(method, binding.n_features, options)
+    if binding.chunks:
+        return _encode_chunks(binding, dictionary, rule)
     atoms = binding.rows(dictionary, "dictionary")
     codes = backend_coder(binding, atoms, rule, binding.n_samples).encode(binding.samples, observed)
     return as_csr(binding, codes, len(atoms), stacklevel=4)
+
+
+def _encode_chunks(binding: Binding, dictionary: Any, rule: Rule) -> Any:
+    """Code chunk by chunk, with a coder that each process prepares once."""
+    atoms = binding.backend.to_host(binding.rows(dictionary, "dictionary"))
+    method = next(name for name, kind in _RULES.items() if isinstance(rule, kind))
+    n_jobs = binding.chunks.there.n_jobs
+    coder = Coder(atoms, method, backend=binding.name, n_jobs=n_jobs, **rule._asdict())
+    return binding.chunks.codes(coder.encode, len(atoms))
 
 
 _RULES: dict[str, Any] = {"omp": Omp, "lasso": Lasso, "lars": Lars, "soft_threshold": Threshold}
@@ -277,21 +290,26 @@ def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
 
 
 def bind_masked(
-    samples: Any, mask: Any, backend: str | None, n_jobs: int | None
+    samples: Any, mask: Any, backend: str | None, n_jobs: int | None, *, lazy: bool = False
 ) -> tuple[Binding, Array | None]:
     """Bind samples that need be finite only where observed. Returns the backend's mask too."""
     if isinstance(samples, np.ma.MaskedArray):
         if mask is not None:
             raise TypeError("samples is a masked array, so mask must not be given as well")
         samples, mask = samples.data, ~samples.mask if samples.mask.any() else None
-    binding = Binding(samples, backend, n_jobs, finite=mask is None)
+    binding = Binding(samples, backend, n_jobs, finite=mask is None, lazy=lazy)
     if mask is None:
         return binding, None
-    mask, shape = check.real_array(mask, "mask", (1, 2)), binding.samples.shape
+    mask, shape = check.lazy_array(mask, "mask", (1, 2)), (binding.n_samples, binding.n_features)
     if mask.shape not in (shape, shape[1:]):
         raise ValueError(f"mask has shape {mask.shape}, but samples has shape {shape}")
-    if mask.dtype != bool and not ((mask == 0) | (mask == 1)).all():
-        raise ValueError("mask must hold only True and False, or 1 and 0")
+    if not (check.is_dask(mask) and binding.chunks and binding.chunks.remote):
+        mask = check.require_flags(check.real_array(mask, "mask", (1, 2)), "mask")
+    if binding.chunks:  # Each chunk carries its own part of the mask.
+        binding.chunks = binding.chunks.masked(mask)
+        if not lazy:
+            binding.check_finite("samples, where observed,")
+        return binding, None
     module = binding.backend
     observed = module.asarray(np.broadcast_to(mask, shape), bool)
     if not math.isfinite(module.largest_magnitude(binding.samples)):

@@ -4,8 +4,9 @@ A backend is a package that meets `Backend`. It has a module for each family of 
 class ``Passes`` meets the protocol of the module with the same name here.
 """
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 # An array of the backend's own type.
 Array: TypeAlias = Any
@@ -36,5 +37,16 @@ class DeviceBackend(Backend, Protocol):
     sparse: Any
     """The namespace like `scipy.sparse` for the backend's arrays."""
 
+    def free_bytes(self) -> int:
+        """How much more the device's memory can hold."""
+
     def adopt(self, array: Any) -> Array:
         """Any library's device array as a backend array, in its own dtype, layout and memory."""
+
+
+@runtime_checkable
+class ReadsAhead(Protocol):
+    """Passes for which fetching many minibatches at once costs little more than fetching one."""
+
+    def read_ahead(self, draws: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        """For each array of sorted rows, passes that hold those samples, and their rows there."""

@@ -71,7 +71,7 @@ def decompose(
     if weights.shape != dictionary.shape:
         raise ValueError(f"weights has shape {weights.shape}, but dictionary {dictionary.shape}")
     binding = Binding(weights, backend, n_jobs, finite=False)
-    rows, atoms = binding.rows(binding.samples, "weights"), binding.rows(dictionary, "dictionary")
+    rows, atoms = binding.rows(weights, "weights"), binding.rows(dictionary, "dictionary")
     network = Network(_inputs.bias_for(bias, len(rows), binding), **terms)
     supports = _inputs.supports(supports, len(rows), device=binding.name == "cuda")
     passes: DecompositionPasses = binding.passes("autoencoder_decomposition", supports)

@@ -1,6 +1,7 @@
 """The loss and its gradients."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,6 +122,15 @@ class Loss:
 
     def encode(self, weights: ArrayLike) -> Any:
         """The hidden layer, as a sparse array of shape (n_samples, n_atoms)."""
+        if chunks := self._binding.chunks:
+            rows = self._binding.output(self._model(weights)[0])
+            options = {name: self._options[name] for name in ("relative_bias", "mirrored")}
+            options |= {
+                "bias": self._bias,
+                "backend": chunks.there.name,
+                "n_jobs": chunks.there.n_jobs,
+            }
+            return chunks.codes(lambda y, _: Loss(y, **options).encode(rows), len(rows))
         codes = self._passes().encode(*self._model(weights))
         if codes.nnz and not math.isfinite(self._binding.backend.largest_magnitude(codes.data)):
             raise _inputs.overflow("code", self._binding)
@@ -129,6 +139,12 @@ class Loss:
     def decode(self, weights: ArrayLike, codes: Any) -> Any:
         """The output layer for dense or sparse `codes`. Its target is ``scale * samples``."""
         rows = self._binding.output(self._binding.rows(weights, "weights"))
+        if check.is_dask(codes):
+            # A loss over one sample can decode, and is small enough to send.
+            small = Loss(rows[:1], output_relu=self._options["output_relu"])
+            blocks = check.lazy_array(codes, "codes", 2).rechunk({1: -1})
+            shape = blocks.chunks[0], rows.shape[1]
+            return blocks.map_blocks(partial(small.decode, rows), chunks=shape, meta=rows[:0, :0])
         if check.is_sparse(codes):
             codes = _inputs.sparse_rows(codes, "codes")
         else:

@@ -12,7 +12,16 @@ from fastdl.cuda._errors import UnavailableError
 __all__ = ["UnavailableError", "is_available"]
 
 # The names of `fastdl._protocols.DeviceBackend`.
-_BACKEND = ("adopt", "asarray", "largest_magnitude", "scope", "sparse", "to_host", "xp")
+_BACKEND = (
+    "adopt",
+    "asarray",
+    "free_bytes",
+    "largest_magnitude",
+    "scope",
+    "sparse",
+    "to_host",
+    "xp",
+)
 
 
 def is_available() -> bool:

@@ -19,7 +19,16 @@ from fastdl.cuda._warps import (
     warp_sum,
 )
 
-__all__ = ["adopt", "asarray", "largest_magnitude", "scope", "sparse", "to_host", "xp"]
+__all__ = [
+    "adopt",
+    "asarray",
+    "free_bytes",
+    "largest_magnitude",
+    "scope",
+    "sparse",
+    "to_host",
+    "xp",
+]
 
 xp = cupy
 to_host = cupy.asnumpy
@@ -52,6 +61,10 @@ def asarray(array: Any, dtype: Any = None) -> Any:
             f"inside `with cupy.cuda.Device({array.device.id}):`"
         )
     return array.astype(array.dtype if dtype is None else dtype, order="C", copy=False)
+
+
+def free_bytes() -> int:
+    return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.sphere import Passes
 from fastdl._results import Monitor
+from fastdl.solvers.minibatches import random_rows
 from fastdl.solvers.subproblem import Step, exact_step, lowest_curvature, truncated_cg
 
 _FIRST_RADIUS, _MAX_RADIUS = 0.1, 1.0
@@ -128,8 +129,7 @@ class _Model:
 
 def draw(passes: Passes, count: int, rng: np.random.Generator) -> Array:
     """At most `count` random samples."""
-    chosen = rng.choice(passes.n_samples, min(count, passes.n_samples), replace=False)
-    return passes.take(np.sort(chosen))
+    return passes.take(random_rows(passes.n_samples, count, rng))
 
 
 def minimize(

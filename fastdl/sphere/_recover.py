@@ -51,10 +51,13 @@ class Recovery(Result):
 
 def linear_codes(samples: Any, filters: Any, thresholds: Any) -> Any:
     """`Recovery.codes`, for callers that keep only these two arrays."""
-    binding = Binding(samples, None, None)
-    rows, sparse = binding.samples, binding.sparse
-    if rows.shape[1] != filters.shape[1]:
-        raise ValueError(f"samples has {rows.shape[1]} features, but the atoms {filters.shape[1]}")
+    binding = Binding(samples, None, None, lazy=True)
+    rows, sparse, n = binding.samples, binding.sparse, binding.n_features
+    if n != filters.shape[1]:
+        raise ValueError(f"samples has {n} features, but the atoms {filters.shape[1]}")
+    if binding.chunks:
+        filters, thresholds = check.on_host(filters), check.on_host(thresholds)
+        return binding.chunks.codes(lambda y, _: linear_codes(y, filters, thresholds), len(filters))
     step = max(1, _BLOCK_ENTRIES // len(filters))
     filters = binding.place(filters, binding.dtype).T
     thresholds = binding.place(thresholds, None)

@@ -153,6 +153,7 @@ def install():
         "cupy.cuda.runtime",
         getDevice=lambda: strict_cupy.machine.device,
         getDeviceCount=lambda: 1,
+        memGetInfo=lambda: (2**33, 2**33),
         deviceSynchronize=lambda: None,
     )
     strict_cupy.cupy.cuda = module(
@@ -161,6 +162,7 @@ def install():
         runtime=runtime,
         Device=lambda index: SimpleNamespace(attributes=ATTRIBUTES),
     )
+    strict_cupy.cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
     numba.cuda = cuda
     modules = strict_cupy.cupy, strict_cupy.cupyx, strict_cupy.cupyx.scipy, strict_cupy.sparse
     finder = module("cuda.pathfinder", DynamicLibNotFoundError=OSError, load_nvidia_dynamic_lib=str)

@@ -14,6 +14,7 @@ from fastdl._protocols import Array, Backend
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Fit, Passes
 from fastdl._results import Monitor
+from fastdl.solvers import minibatches
 from fastdl.solvers.learning.exchange import exchange
 from fastdl.solvers.learning.shear import straighten
 from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for, usual_sparsity
@@ -144,12 +145,13 @@ def iterate(
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
     whole, previous = batch_size >= passes.n_samples, math.inf
+    if shuffle:
+        draws = minibatches.shuffled(passes.n_samples, batch_size, state.seed, state.n_steps)
+    else:
+        draws = minibatches.in_order(passes.n_samples, batch_size, state.n_samples)
+    batches = (source.batch(rows) for source, rows in minibatches.locate(passes, draws))
     while monitor.running:
-        if shuffle or whole:
-            batch = draw(passes, batch_size, state.generator())
-        else:
-            first = state.n_samples % passes.n_samples
-            batch = passes.batch(np.arange(first, min(first + batch_size, passes.n_samples)))
+        batch = passes if whole else next(batches)
         report = step(backend, batch, problem, state, whole=whole)
         monitor.record(lambda: _snapshot(backend, state), **report._asdict())
         if math.isnan(report.change) or state.progress < state.warm_up + ROUND:

@@ -10,6 +10,7 @@ import numpy as np
 from fastdl._protocols import Array
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
+from fastdl.solvers.minibatches import random_rows
 
 # The batches of the usual size in a round, which ends with reseeding and the test for stopping.
 ROUND = 4
@@ -95,7 +96,7 @@ def draw(passes: Passes, size: int, rng: np.random.Generator) -> Passes:
     """`size` samples from anywhere in the set, or all of them."""
     if size >= passes.n_samples:
         return passes
-    return passes.batch(np.sort(rng.choice(passes.n_samples, size, replace=False, shuffle=False)))
+    return passes.batch(random_rows(passes.n_samples, size, rng))
 
 
 def blocks(n_atoms: int) -> Iterator[slice]:
