@@ -342,7 +342,7 @@ def as_csr(binding: Binding, codes: protocol.Codes, n_atoms: int, *, stacklevel:
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
-    indptr, indices, values = map(binding.backend.to_host, codes[:3])
+    indptr, indices, values = map(binding.beside, codes[:3])
     if len(indices) < 2**31:  # SciPy would otherwise widen the indices, with a copy.
         indptr = indptr.astype(np.int32)
-    return csr_array((values, indices, indptr), (len(indptr) - 1, n_atoms))
+    return binding.sparse.csr_array((values, indices, indptr), (len(indptr) - 1, n_atoms))
