@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
 import sklearn.decomposition
@@ -76,6 +77,7 @@ class TestCoding:
     def test_score_is_the_error_of_an_observed_entry(self):
         coder = SparseCoder(np.eye(3), allow_nan=True)
         assert coder.score([[3, 2, 1], [5, np.nan, 1]]) == pytest.approx(-6 / 5)
+        assert coder.score(da.asarray([[3, 2, 1], [5, np.nan, 1]])) == pytest.approx(-6 / 5)
         search = GridSearchCV(coder, {"transform_n_nonzero_coefs": [1, 2]}, cv=2)
         assert search.fit([[3, 2, 1], [1, 2, 3]]).best_params_["transform_n_nonzero_coefs"] == 2
 
@@ -122,11 +124,22 @@ class TestEveryEstimator:
                 with pytest.raises((TypeError, ValueError), match=causes):
                     method(FAULTS[name](X))
 
-    def test_a_memory_map_is_not_copied(self, model, X, tmp_path):
-        mapped = FORMS["memory-mapped"](X, tmp_path)
-        assert clone(model)._validate(mapped, reset=True) is mapped
+    def test_a_dask_array_stays_lazy(self, model, X):
+        reads = []
+        lazy = da.from_array(X, (70, 4)).map_blocks(lambda x: reads.append(1) or x, meta=X[:0])
+        whole = clone(model).set_params(split_sign=True).fit(X)
+        model = clone(whole).fit(lazy)
+        reads.clear()
+        codes = model.transform(lazy)
+        rebuilt = model.inverse_transform(codes)
+        assert not reads
+        assert_allclose(codes.compute(), model.transform(X), atol=1e-9)
+        assert_allclose(rebuilt.compute(), whole.inverse_transform(whole.transform(X)), atol=1e-6)
+        assert model.score(lazy) == pytest.approx(model.score(X))
+        sparse = model.set_params(sparse_output=True).transform(lazy).compute()
+        assert_array_equal(sparse.toarray(), codes.compute())
         with pytest.raises(ValueError, match="X has 3 features"):
-            clone(model).fit(X).transform(mapped[:, :3])
+            model.transform(lazy[:, :3])
 
     def test_the_backend_is_passed_on(self, model, X):
         with pytest.raises(ValueError, match="backend must be one of"):
@@ -143,7 +156,7 @@ class TestLearners:
     def test_learning_with_missing_entries(self, kind, rng):
         X, truth = planted(1500, 12, 20, 2)
         holed = np.where(rng.random(X.shape) < 0.2, np.nan, X)
-        options = {"transform_n_nonzero_coefs": 2, "allow_nan": True, "max_iter": 60}
+        options = {"transform_n_nonzero_coefs": 2, "allow_nan": True, "max_iter": 60, "tol": 0}
         model = kind(12, fit_algorithm="omp", random_state=0, **options).fit(holed)
         assert metrics.recovery_rate(model.components_, truth) == 1
         assert np.median(abs(model.inverse_transform(model.transform(holed)) - X)) < 1e-3
@@ -279,8 +292,9 @@ class TestStreaming:
         assert steps(1, None) == 61
         assert 61 < steps(0, 3) < steps(0, 30) < 300
 
-    def test_a_fit_holds_no_copy_of_the_samples(self, rng):
-        X, model = rng.normal(size=(200_000, 16)), MiniBatchDictionaryLearning(8)
+    def test_a_fit_holds_no_copy_of_a_memory_map(self, rng, tmp_path):
+        X = FORMS["memory-mapped"](rng.normal(size=(200_000, 16)), tmp_path)
+        model = MiniBatchDictionaryLearning(8, random_state=0)
         model.fit(X[:1000])
         tracemalloc.start()
         model.fit(X)

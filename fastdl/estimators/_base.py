@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastdl import _validation as check
 from fastdl.estimators._checks import ALGORITHMS, as_samples, check_parameters, split_missing
+from fastdl.estimators._codes import decode, dense, split_signs
 from fastdl.estimators._encode import encode
 
 _BLOCK_ENTRIES = 2**22
@@ -34,21 +35,15 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """The codes of `X`: (n_samples, n_components), or twice as wide with `split_sign`."""
         atoms = self._atoms()
         codes = self._encode(self._validate(X, reset=False), atoms)
-        if self.split_sign:
-            columns = codes.indices + (codes.data < 0).astype(codes.indices.dtype) * len(atoms)
-            shape = codes.shape[0], 2 * len(atoms)
-            codes = type(codes)((abs(codes.data), columns, codes.indptr), shape=shape)
-            codes.sort_indices()
-        return codes if self.sparse_output else codes.toarray()
+        codes = split_signs(codes) if self.split_sign else codes
+        return codes if self.sparse_output else dense(codes)
 
     def inverse_transform(self, X: ArrayLike) -> Any:
         """The samples that dense or sparse codes `X` stand for: (n_samples, n_features)."""
         atoms = self._atoms()
         if self.split_sign:
             atoms = np.concatenate([atoms, -atoms])
-        codes: Any = X
-        if not hasattr(X, "indptr"):
-            codes = as_samples(X, accept_sparse="csr", ensure_all_finite=True)
+        codes = as_samples(X, accept_sparse="csr", ensure_all_finite=True)
         if codes.shape[1] != len(atoms):
             raise ValueError(
                 f"X has the wrong number of components. Expected {len(atoms)}, got "
@@ -59,14 +54,15 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the mean squared error of the observed entries of `X`, rebuilt from its codes."""
         atoms, samples = self._atoms(), self._validate(X, reset=False)
-        step, total, count = _BLOCK_ENTRIES // samples.shape[1] + 1, 0.0, 0
-        for start in range(0, samples.shape[0], step):
+        (n_samples, n_features), total, count = samples.shape, 0.0, 0
+        step = n_samples if check.is_dask(samples) else _BLOCK_ENTRIES // n_features + 1
+        for start in range(0, n_samples, step):
             block = samples[start : start + step]
-            rebuilt = self._decode(self._encode(block, atoms), atoms)
             values, mask = split_missing(block, self.allow_nan)
-            residuals = (values - rebuilt if mask is None else (values - rebuilt)[mask]).ravel()
-            total += float((residuals.astype(np.float64) ** 2).sum())
-            count += residuals.size
+            residuals = values - self._decode(self._encode(block, atoms), atoms)
+            seen = residuals if mask is None else np.where(mask, residuals, 0)
+            total += float((seen.astype(np.float64) ** 2).sum())
+            count += seen.size if mask is None else int(mask.sum())
         if not count:
             raise ValueError("X has no observed entry to score")
         return -total / count
@@ -93,9 +89,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_parameters(vars(self))
         check.choice(self.transform_algorithm, "transform_algorithm", self._algorithms)
         samples = as_samples(X, estimator=self, **options)
-        validate_data(
-            self, X if hasattr(X, "shape") else samples, reset=reset, skip_check_array=True
-        )
+        named = X if hasattr(X, "columns") else samples
+        validate_data(self, named, reset=reset, skip_check_array=True)
         return samples
 
     def _encode(self, X: Any, atoms: Any) -> Any:
@@ -117,8 +112,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self.transform_alpha
 
     def _decode(self, codes: Any, atoms: Any) -> Any:
-        values = codes.data if hasattr(codes, "indptr") else codes
-        return codes @ np.asarray(atoms, check.float_dtype(values), like=values)
+        return decode(codes, atoms)
 
 
 def random_source(random_state: check.RandomState) -> check.RandomState:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from fastdl import _validation as check
@@ -54,12 +55,14 @@ def as_samples(X: Any, **options: Any) -> Any:
 
     The functions look for NaN and infinity, in a pass that they make anyway.
     """
-    elsewhere = check.on_device(X) or hasattr(X, "__dask_graph__")
-    if not (elsewhere or isinstance(X, np.memmap | np.ma.MaskedArray)):
-        return check_array(X, input_name="X", **{"ensure_all_finite": False} | options)
-    if len(X.shape) != 2:
-        raise ValueError(f"X must be 2-D, but has shape {tuple(X.shape)}")
-    return X
+    if isinstance(X, np.ma.MaskedArray):
+        check.real_array(X.data, "X", 2)
+        return X
+    if isinstance(X, np.memmap) or check.on_device(X) or check.is_dask(X):
+        return check.lazy_array(X, "X", 2)
+    if check.is_sparse(X) and not issparse(X):  # A device's.
+        return X
+    return check_array(X, input_name="X", **{"ensure_all_finite": False} | options)
 
 
 def split_missing(X: Any, allow_nan: bool) -> tuple[Any, Any]:
@@ -69,4 +72,5 @@ def split_missing(X: Any, allow_nan: bool) -> tuple[Any, Any]:
         X, mask = X.data, ~np.ma.getmaskarray(X)
     if allow_nan:
         mask = X == X if mask is None else mask & (X == X)
-    return X, None if mask is None or mask.all() else mask
+    complete = mask is None or (not check.is_dask(mask) and mask.all())
+    return X, None if complete else mask

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdl import _validation as check
 from fastdl import coding
 from fastdl.estimators._checks import ALGORITHMS, as_samples, check_parameters, split_missing
+from fastdl.estimators._codes import dense
 
 
 def sparse_encode(
@@ -64,6 +65,7 @@ def sparse_encode(
     Returns
     -------
     code : ndarray or csr_array, (n_samples, n_components)
+        On the device for a device array, and a lazy Dask array for a Dask array.
 
     Examples
     --------
@@ -78,7 +80,7 @@ def sparse_encode(
     samples, mask = split_missing(as_samples(X), allow_nan)
     options = {"mask": mask, "positive": positive, "backend": backend, "n_jobs": n_jobs}
     codes = encode(samples, dictionary, algorithm, n_nonzero_coefs, alpha, max_iter, **options)
-    return codes if sparse_output else codes.toarray()
+    return codes if sparse_output else dense(codes)
 
 
 def encode(
@@ -101,7 +103,7 @@ def encode(
     if algorithm == "threshold":
         return coding.soft_threshold(samples, dictionary, alpha, **options)
     codes = coding.lasso(samples, dictionary, alpha, **options)
-    if max_iter < codes.shape[1]:
+    if max_iter < codes.shape[1] and not check.is_dask(codes):
         steps = int((codes.indptr[1:] - codes.indptr[:-1]).max())
         if steps > max_iter:
             warnings.warn(
