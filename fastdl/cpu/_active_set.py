@@ -22,11 +22,12 @@ SIGN = 1  # The sign that the weight must keep.
 PENALTY = 2  # The magnitude of the atom's correlation at the optimum.
 GAIN = 3  # What gives the atom unit norm under the mask.
 KNOT = 4  # LARS only: the weight at the path's last knot.
-CROSS = 5  # The right-hand side of `solve`.
+CROSS = 5  # The inner product with the atom that is entering.
 # Scratch rows.
 SOLUTION = 6
-WORK = 7
-N_ROWS = 8
+GAP = 7
+WORK = 8
+N_ROWS = 9
 
 
 @inline
@@ -47,10 +48,10 @@ def _sum_rows(table: Any, out: int, weights: Any, matrix: Any, k: int) -> Any:
 
 
 @inline
-def solve(table: Any, factor: Any, k: int) -> tuple[float, float]:
-    """``SOLUTION = Gram⁻¹ CROSS``. Returns ``CROSS · SOLUTION`` and ``‖SOLUTION‖²``."""
-    projected = _sum_rows(table, WORK, table[CROSS], factor[1], k)
-    return projected, _sum_rows(table, SOLUTION, table[WORK], factor[0], k)
+def solve(table: Any, factor: Any, k: int, given: int, out: int) -> tuple[float, float]:
+    """``table[out] = Gram⁻¹ table[given]``. Returns ``given · out`` and ``‖out‖²``."""
+    projected = _sum_rows(table, WORK, table[given], factor[1], k)
+    return projected, _sum_rows(table, out, table[WORK], factor[0], k)
 
 
 @inline

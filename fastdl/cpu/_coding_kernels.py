@@ -13,38 +13,25 @@ from numba import prange
 
 from fastdl.cpu._active_set import GAIN, N_ROWS, WEIGHT, WORK
 from fastdl.cpu._blas import gemm
-from fastdl.cpu._chunks import chunk_bounds
+from fastdl.cpu._cache import enable_cache
+from fastdl.cpu._coding_batch import Batch, block_rows, part
 from fastdl.cpu._coding_state import (
     STATE,
     Settings,
     Slot,
     Tables,
-    finish_correlations,
     update_residual,
 )
-from fastdl.cpu._coding_steps import CONTINUE, FULL, lars_step, pursuit_step
+from fastdl.cpu._coding_steps import CONTINUE, FULL, is_inexact, lars_step, pursuit_step
 from fastdl.cpu._coding_tables import aligned_empty
-from fastdl.cpu._indirect import call
+from fastdl.cpu._indirect import address_of, call
 from fastdl.cpu._jit import blas_kernel, helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
 from fastdl.cpu._simd_search import absolute, if_greater, largest, like
 
-_BLOCK_ROWS = 64
-_BLOCK_ENTRIES = 2**19
 _STEPS_AN_ATOM = 200  # A guard against cycling. Two is usual.
-_MOST_LENIENT = 1000
 
-
-class Batch(NamedTuple):
-    """Samples, and room for their codes. A chunk packs its own from its first row's place on."""
-
-    samples: Any  # (rows, n)
-    mask: Any  # (rows, n), or (rows, 0) for none
-    counts: Any  # (rows,)
-    distances: Any  # (rows,) residual norms
-    indices: Any  # (rows · capacity,)
-    values: Any  # (rows · capacity,)
-    capacity: int
+_bodies: dict[Any, tuple[int, int]] = {}
 
 
 class Scratch(NamedTuple):
@@ -54,25 +41,10 @@ class Scratch(NamedTuple):
     narrow: Any
     initial: Any
     wide: Any
-    paths: Any
     supports: Any
     tables: Any
     factors: Any
     live: Any
-
-
-@numba.njit(inline="always")
-def _part(batch: Batch, n_chunks: int, chunk: int) -> Batch:
-    start, stop = chunk_bounds(len(batch.samples), n_chunks, chunk)
-    return Batch(
-        batch.samples[start:stop],
-        batch.mask[start:stop],
-        batch.counts[start:stop],
-        batch.distances[start:stop],
-        batch.indices[start * batch.capacity : stop * batch.capacity],
-        batch.values[start * batch.capacity : stop * batch.capacity],
-        batch.capacity,
-    )
 
 
 @inline
@@ -83,19 +55,19 @@ def _load_sample(source: Any, observed: Any, sample: Any, mask: Any, state: Any)
         mask[f] = observed[f]
     peak = squares = zero = zeros(sample)
     for start in range(0, len(sample), lanes(sample)):
-        part = if_greater(load(mask, start), zero, load_first(source, start, n - start), zero)
-        store(sample, start, part)
-        peak = if_greater(absolute(part), peak, absolute(part), peak)
+        piece = if_greater(load(mask, start), zero, load_first(source, start, n - start), zero)
+        store(sample, start, piece)
+        peak = if_greater(absolute(piece), peak, absolute(piece), peak)
     bound = 125 if sample.itemsize == 4 else 1021
     state.scale = math.ldexp(1.0, min(max(-math.frexp(float(largest(peak)))[1], -bound), bound))
     for start in range(0, len(sample), lanes(sample)):
-        part = load(sample, start) * splat(like(sample, state.scale))
-        store(sample, start, part)
-        squares += part * part
+        piece = load(sample, start) * splat(like(sample, state.scale))
+        store(sample, start, piece)
+        squares += piece * piece
     state.error = total(squares)
     state.norm = math.sqrt(state.error)
     state.size = state.steps = state.repairs = state.n_released = 0
-    state.leniency = 1
+    state.leniency, state.fall = 1, np.inf
 
 
 @inline
@@ -103,6 +75,7 @@ def _set_bars(alpha: float, eps: float, tables: Tables, slot: Slot) -> None:
     """Give each atom its penalty, first turning squared norms under a mask into gains."""
     bars, gains = slot.bars, slot.initial
     for start in range(0, len(bars), lanes(bars)):
+        store(slot.correlations, start, zeros(bars))
         store(bars, start, splat(like(bars, alpha)) * load(tables.inverse_norms, start))
     if len(tables.squares):
         zero, one, unseen = like(bars, 0), like(bars, 1), like(bars, (4 * eps) ** 2)
@@ -146,7 +119,8 @@ def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
         scratch.initial[row],
         scratch.wide[0, place],
         scratch.wide[1, at],
-        scratch.paths[at],
+        scratch.wide[2, at],
+        scratch.wide[3, at],
         scratch.supports[at, 0],
         scratch.supports[at, 1],
         scratch.tables[at],
@@ -177,7 +151,6 @@ def _solve_group(
         n_stepped, n_live = n_live, 0
         for place in range(n_stepped):
             slot = _slot(scratch, first + live[place], live[place], place)
-            finish_correlations(tables, slot)
             if lars is None:
                 status = pursuit_step(settings, tables, slot)
             else:
@@ -193,6 +166,7 @@ def _solve_group(
     return True
 
 
+@enable_cache
 @inline
 def _code_rows(
     batch: Batch, settings: Settings, tables: Tables, scratch: Scratch, lars: Any
@@ -215,29 +189,24 @@ def _code_rows(
             for at in range(count):
                 slot, row = _slot(scratch, first + at, at, 0), block + first + at
                 batch.distances[row] = update_residual(tables, slot) / slot.state.scale
+                n_inexact += is_inexact(settings, slot)
                 indices, values = batch.indices[filled:], batch.values[filled:]
                 batch.counts[row] = _write_code(settings, tables, slot, indices, values)
                 filled += batch.counts[row]
-                n_inexact += slot.state.leniency > _MOST_LENIENT
     return n_inexact
 
 
 @helper
-def code_chunk(
-    whole: Batch, settings: Settings, tables: Tables, lars: Any, n_chunks: int, chunk: int
-) -> int:
-    """Code one chunk. `lars` is True or None, so that only one method is compiled."""
-    batch = _part(whole, n_chunks, chunk)
+def _allocate(batch: Batch, tables: Tables) -> Scratch:
     dtype, h, capacity = batch.values.dtype, len(tables.ridges), batch.capacity
-    block = min(len(batch.samples), max(8, min(_BLOCK_ROWS, _BLOCK_ENTRIES // h)))
+    block = min(len(batch.samples), block_rows(h, len(tables.transposed)))
     slots = 1 if len(tables.gram) else block
     width = (capacity // lanes(batch.values) + 2 | 1) * lanes(batch.values)
     scratch = Scratch(
         np.empty(block, STATE),
         aligned_empty((3, block, tables.atoms.shape[1]), dtype),
         aligned_empty((1, block, h), dtype)[0],
-        aligned_empty((2, slots, h), dtype),
-        aligned_empty((slots, 3, h), dtype),
+        aligned_empty((4, slots, h), dtype),
         np.empty((slots, 2, capacity), np.uint32),
         aligned_empty((slots, N_ROWS, width), dtype),
         aligned_empty((2 * slots, capacity, width), dtype),
@@ -246,67 +215,49 @@ def code_chunk(
     for row in range(block):
         for f in range(tables.atoms.shape[1]):
             scratch.narrow[1, row, f] = 1
-    return _code_rows(batch, settings, tables, scratch, lars)
+    return scratch
+
+
+@helper
+def _code_chunk(
+    rows: int,
+    whole: Batch,
+    settings: Settings,
+    tables: Tables,
+    lars: Any,
+    n_chunks: int,
+    chunk: int,
+) -> int:
+    batch = part(whole, n_chunks, chunk)
+    return call(rows, (batch, settings, tables, _allocate(batch, tables), lars))
 
 
 @blas_kernel
-def code(
-    body: int, batch: Batch, settings: Settings, tables: Tables, lars: Any, outcomes: Any
+def _code(
+    bodies: tuple[int, int],
+    batch: Batch,
+    settings: Settings,
+    tables: Tables,
+    lars: Any,
+    outcomes: Any,
 ) -> None:
-    """Code a batch. `body` is the address of `code_chunk`.
-
-    outcomes: (chunks,) the number of inexact codes, or −1 where a code did not fit the capacity.
-    """
     for turn in prange(len(outcomes)):
         # A thread takes a run of turns: scatter them, as neighbouring samples are alike in cost.
         chunk = np.intp(turn) * 37 % len(outcomes)
-        outcomes[chunk] = call(body, (batch, settings, tables, lars, len(outcomes), chunk))
+        arguments = bodies[1], batch, settings, tables, lars, len(outcomes), chunk
+        outcomes[chunk] = call(bodies[0], arguments)
 
 
-@helper
-def _threshold_chunk(batch: Batch, dictionary: Any, alpha: float, positive: bool) -> None:
-    (size, n), h = batch.samples.shape, len(dictionary)
-    block = max(8, min(_BLOCK_ROWS, _BLOCK_ENTRIES // h))
-    samples, products = (
-        np.empty((block, n), dictionary.dtype),
-        np.empty((block, h), dictionary.dtype),
-    )
-    zero, bar = like(samples, 0), like(samples, alpha)
-    low = like(samples, -np.inf if positive else -alpha)
-    filled = np.uintp(0)
-    for first in range(0, size, block):
-        count = min(block, size - first)
-        for row in range(count):
-            source, observed = batch.samples[first + row], batch.mask[first + row]
-            for f in range(n):
-                samples[row, f] = source[f]
-            for f in range(len(observed)):
-                samples[row, f] = source[f] if observed[f] else zero
-        gemm(1.0, samples[:count], False, dictionary, True, 0.0, products[:count])
-        for row in range(count):
-            before = filled
-            for j in range(h):
-                value = products[row, j] - min(max(products[row, j], low), bar)
-                batch.indices[filled], batch.values[filled] = j, value
-                filled += np.uintp(value != 0)
-            batch.counts[first + row] = filled - before
+def code(
+    batch: Batch, settings: Settings, tables: Tables, lars: bool, outcomes: Any, **options: Any
+) -> None:
+    """Code a batch by LARS or by pursuit.
 
-
-@blas_kernel
-def threshold(batch: Batch, dictionary: Any, alpha: float, positive: bool, outcomes: Any) -> None:
-    """Soft-threshold a batch whose capacity is the number of atoms. outcomes: (chunks,)."""
-    for chunk in prange(len(outcomes)):
-        _threshold_chunk(_part(batch, len(outcomes), chunk), dictionary, alpha, positive)
-
-
-@helper
-def pack(batch: Batch, n_chunks: int, indptr: Any, indices: Any, values: Any) -> None:
-    """Append a batch's codes to CSR arrays. indptr: (rows + 1,), its first entry already set."""
-    for row in range(len(batch.counts)):
-        indptr[row + 1] = indptr[row] + batch.counts[row]
-    for chunk in range(n_chunks):
-        start, stop = chunk_bounds(len(batch.counts), n_chunks, chunk)
-        source, target = np.uintp(start * batch.capacity), np.uintp(indptr[start])
-        for i in range(np.uintp(indptr[stop] - indptr[start])):
-            indices[target + i] = batch.indices[source + i]
-            values[target + i] = batch.values[source + i]
+    outcomes: (chunks,) the number of inexact codes, or −1 where a code did not fit the capacity.
+    """
+    method = lars or None  # Numba compiles only the live branch of a test for None.
+    key, shared = (batch.values.dtype, lars), (settings, tables, method)
+    if key not in _bodies:
+        rows = address_of(_code_rows, batch, settings, tables, _allocate(batch, tables), method)
+        _bodies[key] = address_of(_code_chunk, rows, batch, *shared, 0, 0), rows
+    _code(_bodies[key], batch, *shared, outcomes, **options)

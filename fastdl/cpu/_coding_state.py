@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastdl.cpu._active_set import CROSS, GAIN, WEIGHT, WORK
+from fastdl.cpu._active_set import CROSS, GAIN, GAP, SOLUTION, WEIGHT, WORK, solve
 from fastdl.cpu._jit import inline
 from fastdl.cpu._simd import lanes, load, splat, store, total, zeros
+from fastdl.cpu._simd_search import like
 
 TILE = 4
+_WELL_APART = 200
 
 
 class Tables(NamedTuple):
@@ -64,9 +66,10 @@ class Slot(NamedTuple):
     mask: Any  # (padded n,) ones and zeros
     residual: Any  # (padded n,)
     initial: Any  # (padded h,) the sample's correlations, or under a mask the atoms' gains
+    products: Any  # (padded h,) without a Gram matrix: the residual times the atoms
     correlations: Any  # (padded h,) with the residual
     bars: Any  # (padded h,) what a correlation must exceed; infinite for an active atom
-    path: Any  # (3, padded h) for LARS and order-recursive OMP: earlier correlations, and scratch
+    knot: Any  # (padded h,) LARS only: the correlations at the last knot
     support: Any
     released: Any  # Positive OMP only: atoms that left during the present refit.
     table: Any
@@ -74,64 +77,99 @@ class Slot(NamedTuple):
 
 
 @inline
+def tile_less_rows(first: Any, start: int, matrix: Any, rows: Any, weights: Any, k: int) -> Any:
+    """The vectors of ``first − weights[:k] @ matrix[rows[:k]]`` in the tile at `start`."""
+    width = lanes(first)
+    a, b = load(first, start), load(first, start + width)
+    c, d = load(first, start + 2 * width), load(first, start + 3 * width)
+    for i in range(k):
+        row, weight = rows[i], splat(weights[i])
+        a -= weight * load(matrix, (row, start))
+        b -= weight * load(matrix, (row, start + width))
+        c -= weight * load(matrix, (row, start + 2 * width))
+        d -= weight * load(matrix, (row, start + 3 * width))
+    return a, b, c, d
+
+
+@inline
 def subtract_rows(out: Any, first: Any, matrix: Any, rows: Any, weights: Any, k: int) -> None:
     """``out = first − weights[:k] @ matrix[rows[:k]]``."""
-    width = lanes(out)
-    for start in range(0, len(out), TILE * width):
-        a, b = load(first, start), load(first, start + width)
-        c, d = load(first, start + 2 * width), load(first, start + 3 * width)
-        for i in range(k):
-            row, weight = rows[i], splat(weights[i])
-            a -= weight * load(matrix, (row, start))
-            b -= weight * load(matrix, (row, start + width))
-            c -= weight * load(matrix, (row, start + 2 * width))
-            d -= weight * load(matrix, (row, start + 3 * width))
-        store(out, start, a)
-        store(out, start + width, b)
-        store(out, start + 2 * width, c)
-        store(out, start + 3 * width, d)
+    for start in range(0, len(out), TILE * lanes(out)):
+        tile = tile_less_rows(first, start, matrix, rows, weights, k)
+        for i in range(TILE):
+            store(out, start + i * lanes(out), tile[i])
+
+
+@inline
+def _leave_over(tables: Tables, slot: Slot, vector: Any, weights: int, scale: float) -> float:
+    """Put in `residual` what the atoms, at `scale` times a row of weights, leave of `vector`.
+
+    Returns its squared norm.
+    """
+    table, residual, k = slot.table, slot.residual, slot.state.size
+    for start in range(0, k, lanes(table)):
+        scaled = load(table, (weights, start)) * load(table, (GAIN, start)) * splat(scale)
+        store(table, (WORK, start), scaled)
+    subtract_rows(residual, vector, tables.atoms, slot.support, table[WORK], k)
+    squares = zeros(residual)
+    for start in range(0, len(residual), lanes(residual)):
+        part = load(residual, start) * load(slot.mask, start)
+        store(residual, start, part)
+        squares += part * part
+    return total(squares)
 
 
 @inline
 def update_residual(tables: Tables, slot: Slot) -> float:
     """Compute the residual from the atoms themselves. Returns its norm."""
-    table, residual, k = slot.table, slot.residual, slot.state.size
-    for start in range(0, k, lanes(table)):
-        store(table, (WORK, start), load(table, (WEIGHT, start)) * load(table, (GAIN, start)))
-    subtract_rows(residual, slot.sample, tables.atoms, slot.support, table[WORK], k)
-    squares = zeros(residual)
-    for start in range(0, len(residual), lanes(residual)):
-        part = load(residual, start)
-        if len(tables.squares):
-            part *= load(slot.mask, start)
-            store(residual, start, part)
-        squares += part * part
-    return math.sqrt(np.float64(total(squares)))
+    return math.sqrt(np.float64(_leave_over(tables, slot, slot.sample, WEIGHT, like(slot.mask, 1))))
+
+
+@inline
+def _products(tables: Tables, slot: Slot, vector: Any, gain: float, out: int) -> None:
+    for i in range(slot.state.size):
+        products = zeros(vector)
+        for start in range(0, len(vector), lanes(vector)):
+            observed = load(vector, start) * load(slot.mask, start)
+            products += observed * load(tables.atoms, (slot.support[i], start))
+        slot.table[out, i] = total(products) * slot.table[GAIN, i] * gain
 
 
 @inline
 def cross_products(tables: Tables, slot: Slot, atom: int, gain: float) -> None:
     """Put the inner products of `atom` with the active atoms in CROSS."""
-    table, support, atoms = slot.table, slot.support, tables.atoms
     if len(tables.gram):
         for i in range(slot.state.size):
-            table[CROSS, i] = tables.gram[support[i], np.uintp(atom)]
-        return
-    for i in range(slot.state.size):
-        products = zeros(atoms)
-        for start in range(0, atoms.shape[1], lanes(atoms)):
-            observed = load(atoms, (atom, start)) * load(slot.mask, start)
-            products += observed * load(atoms, (support[i], start))
-        table[CROSS, i] = total(products) * table[GAIN, i] * gain
+            slot.table[CROSS, i] = tables.gram[slot.support[i], np.uintp(atom)]
+    else:
+        _products(tables, slot, tables.atoms[atom], gain, CROSS)
 
 
 @inline
-def finish_correlations(tables: Tables, slot: Slot) -> None:
-    """Take the correlations from the Gram matrix, or apply the gains to those of the residual."""
-    out = slot.correlations
-    if len(tables.gram):
-        weights, k = slot.table[WEIGHT], slot.state.size
-        subtract_rows(out, slot.initial, tables.gram, slot.support, weights, k)
-    elif len(tables.squares):
-        for start in range(0, len(out), lanes(out)):
-            store(out, start, load(out, start) * load(slot.initial, start))
+def project(tables: Tables, slot: Slot, atom: int, gain: float) -> tuple[float, float, float]:
+    """Fit an atom by the active ones, from CROSS into SOLUTION.
+
+    Returns its squared distance from their span, ``1 + ‖SOLUTION‖²``, and the correlation with the
+    residual of its part outside the span, if the residual is that of a least-squares fit.
+    """
+    table, k, one = slot.table, slot.state.size, like(slot.table, 1)
+    projected, length = solve(table, slot.factor, k, CROSS, SOLUTION)
+    if _WELL_APART * (one - projected) > one + length:
+        return one - projected, one + length, slot.correlations[atom]
+    # Most digits have cancelled, so orthogonalise again, on the atoms themselves.
+    distance = _leave_over(tables, slot, tables.atoms[atom], SOLUTION, one / gain)
+    distance = (distance + tables.ridges[atom]) * gain * gain
+    _products(tables, slot, slot.residual, gain, GAP)
+    overlap = zeros(table)
+    for start in range(0, len(slot.sample), lanes(table)):
+        overlap += load(slot.residual, start) * load(slot.sample, start)
+    slope = total(overlap) * gain
+    for i in range(k):
+        slope -= table[WEIGHT, i] * table[GAP, i]
+        ridge = tables.ridges[slot.support[i]] * table[GAIN, i] ** 2 * table[SOLUTION, i]
+        table[GAP, i] -= ridge
+        distance += ridge * table[SOLUTION, i]
+    distance -= solve(table, slot.factor, k, GAP, GAP)[0]
+    for start in range(0, k, lanes(table)):
+        store(table, (SOLUTION, start), load(table, (SOLUTION, start)) + load(table, (GAP, start)))
+    return distance, one + length, slope

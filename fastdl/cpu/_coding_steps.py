@@ -12,9 +12,18 @@ import numpy as np
 
 from fastdl.cpu import _active_set as active
 from fastdl.cpu._active_set import CROSS, GAIN, KNOT, PENALTY, SIGN, SOLUTION, WEIGHT
-from fastdl.cpu._coding_state import Settings, Slot, Tables, cross_products, update_residual
+from fastdl.cpu._coding_scan import scan
+from fastdl.cpu._coding_state import (
+    Settings,
+    Slot,
+    Tables,
+    cross_products,
+    project,
+    update_residual,
+)
 from fastdl.cpu._jit import inline
-from fastdl.cpu._simd_search import best_excess, like
+from fastdl.cpu._simd import lanes, load, splat, zeros
+from fastdl.cpu._simd_search import absolute, first_best, if_greater, lane_numbers, like
 
 CONTINUE, DONE, FULL = range(3)
 
@@ -29,6 +38,18 @@ def _noise(settings: Settings, slot: Slot) -> float:
 
 
 @inline
+def is_inexact(settings: Settings, slot: Slot) -> bool:
+    """Whether rounding error may have left a finished code well short of the best one.
+
+    The lasso's objective can be off by about the noise in a correlation times the weights' norm.
+    """
+    state = slot.state
+    doubt = _noise(settings, slot) * active.weight_norm(slot.table, state.size)
+    unsure = settings.keep_signs and not settings.greedy and doubt > 1e-3 * state.norm**2
+    return bool(unsure or state.leniency > 1000)
+
+
+@inline
 def _release(slot: Slot, column: int) -> None:
     slot.bars[slot.support[column]] = slot.table[PENALTY, column]
     active.remove(slot.support, slot.table, slot.factor, slot.state.size, column)
@@ -39,22 +60,27 @@ def _release(slot: Slot, column: int) -> None:
 def _enter(settings: Settings, tables: Tables, slot: Slot, atom: int, excess: float) -> bool:
     """Raise an atom's weight, refitting the others, until its correlation has fallen by `excess`.
 
-    Returns False, with nothing changed, for an atom that lies in the active span and cannot help.
+    Returns False, with nothing changed, if the atom lies in the active span as far as can be told.
     """
     table, state = slot.table, slot.state
     one = like(table, 1)
     gain = slot.initial[atom] if len(tables.squares) else one
     sign = math.copysign(one, slot.correlations[atom])
     weight, excess = like(table, 0), like(table, excess)
+    least_squares = settings.greedy or not settings.keep_signs
     cross_products(tables, slot, atom, gain)
     while True:
-        projected, length = active.solve(table, slot.factor, state.size)
-        floor = like(table, 2 * settings.eps) * (one + length)
-        distance = max(one - projected, floor)
+        distance, spread, slope = project(tables, slot, atom, gain)
+        floor = like(table, 2 * settings.eps) * spread
+        distance = max(distance, floor)
+        if least_squares and weight == 0:
+            excess = sign * slope
+            if excess <= 0:
+                return False
         column, step = -1, sign * excess / distance
         if settings.keep_signs:
             column, step = active.first_to_vanish(table, state.size, step)
-        if column < 0 and distance == floor and weight == 0:
+        if column < 0 and weight == 0 and distance == floor:
             return False
         active.move(table, state.size, step)
         weight += step
@@ -93,7 +119,7 @@ def _drift(tables: Tables, slot: Slot) -> float:
 def _repair(slot: Slot) -> None:
     """Refine the weights by the gaps in CROSS. The more often it is needed, the less is asked."""
     table, state = slot.table, slot.state
-    active.solve(table, slot.factor, state.size)
+    active.solve(table, slot.factor, state.size, CROSS, SOLUTION)
     column, step = active.first_to_vanish(table, state.size, like(table, 1))
     active.move(table, state.size, step)
     if column >= 0:
@@ -101,26 +127,6 @@ def _repair(slot: Slot) -> None:
     state.repairs += 1
     if state.repairs > 2:
         state.leniency *= 1.5
-
-
-@inline
-def _best_after_refit(settings: Settings, slot: Slot, noise: float) -> tuple[int, float]:
-    """The atom that would leave the least residual, and its correlation's magnitude, or zero.
-
-    That takes every atom's distance from the active span. The last step took one unit vector from
-    the residual, so the change in the correlations shows each atom's part along that vector.
-    """
-    now, before, distances, scores = slot.correlations, slot.path[0], slot.path[1], slot.path[2]
-    zero, one, floor = like(now, 0), like(now, 1), like(now, 4 * settings.eps)
-    first, least = slot.state.steps == 0, like(now, noise)
-    inverse = zero if first else like(now, 1 / slot.state.fall)
-    for j in range(len(now)):
-        distance = one if first else distances[j] - ((before[j] - now[j]) * inverse) ** 2
-        usable = (distance > floor) & (abs(now[j]) > least)
-        scores[j] = now[j] * now[j] / distance if usable else zero
-        before[j], distances[j] = now[j], distance
-    atom, score = best_excess(scores, slot.bars, True)
-    return atom, abs(now[atom]) if score > 0 else zero
 
 
 @inline
@@ -141,17 +147,13 @@ def pursuit_step(settings: Settings, tables: Tables, slot: Slot) -> int:
     """A step of OMP or of the lasso."""
     state = slot.state
     noise = _noise(settings, slot)
-    if settings.order_recursive:
-        atom, excess = _best_after_refit(settings, slot, noise)
-    else:
-        atom, excess = best_excess(slot.correlations, slot.bars, settings.positive)
+    atom, excess = scan(settings, tables, slot, noise)
     if state.n_released:
         atom, excess = _readmit(slot, noise, atom, excess)
-    if not settings.greedy and excess < 1000 * noise:
-        if _drift(tables, slot) > max(noise, excess / 4):
-            _repair(slot)
-            return CONTINUE
-        state.leniency *= 1.05  # Atoms that differ by rounding error could swap for ever.
+    fine, size = not settings.greedy and excess < 1000 * noise, state.size
+    if fine and _drift(tables, slot) > max(noise, excess / 4):
+        _repair(slot)
+        return CONTINUE
     if not excess > noise:
         return DONE
     if state.size == len(slot.support):
@@ -163,6 +165,8 @@ def pursuit_step(settings: Settings, tables: Tables, slot: Slot) -> int:
             return DONE
         else:
             state.leniency *= 2
+    if fine and state.size <= size:
+        state.leniency *= 1.05  # Atoms that differ by rounding error could swap for ever.
     if settings.greedy:
         if state.size == settings.limit:
             return DONE
@@ -175,17 +179,21 @@ def pursuit_step(settings: Settings, tables: Tables, slot: Slot) -> int:
 
 
 @inline
-def _next_entry(settings: Settings, slot: Slot) -> tuple[int, float]:
+def _next_entry(settings: Settings, slot: Slot, noise: float) -> tuple[int, float]:
     """The atom that first catches up with the active ones, or −1, and how far along that is."""
-    ends, knot, scores = slot.correlations, slot.path[0], slot.path[1]
-    zero, level = like(ends, 0), like(ends, slot.state.level)
-    noise = like(ends, _noise(settings, slot))
-    tiny = noise * like(ends, settings.eps)
-    for j in range(len(ends)):
-        pull = ends[j] if settings.positive else abs(ends[j])
-        gap = level * slot.bars[j] - (knot[j] if ends[j] > 0 else -knot[j])
-        scores[j] = pull / max(gap, tiny) if pull > noise else zero
-    atom, score = best_excess(scores, slot.path[2], True)
+    ends = slot.correlations
+    level, least = splat(like(ends, slot.state.level)), splat(like(ends, noise))
+    tiny, stride = splat(like(ends, noise * settings.eps)), splat(like(ends, lanes(ends)))
+    best = where = zero = zeros(ends)
+    place = lane_numbers(ends)
+    for start in range(0, len(ends), lanes(ends)):
+        end, knot = load(ends, start), load(slot.knot, start)
+        pull = end if settings.positive else absolute(end)
+        gap = level * load(slot.bars, start) - if_greater(end, zero, knot, zero - knot)
+        speed = if_greater(pull, least, pull / if_greater(tiny, gap, tiny, gap), zero)
+        best, where = if_greater(speed, best, speed, best), if_greater(speed, best, place, where)
+        place += stride
+    atom, score = first_best(ends, best, where)
     return (atom if score > 0 else -1), 1 / (1 + score)
 
 
@@ -194,7 +202,7 @@ def _start_path(slot: Slot) -> None:
     """Put the first knot at no weights, and at a level that no correlation exceeds."""
     level = like(slot.bars, 0)
     for j in range(len(slot.bars)):
-        slot.path[0, j], slot.path[2, j] = slot.correlations[j], 0
+        slot.knot[j] = slot.correlations[j]
         if slot.bars[j] > 0:
             level = max(level, abs(slot.correlations[j]) / slot.bars[j])
     slot.state.level = level
@@ -204,15 +212,17 @@ def _start_path(slot: Slot) -> None:
 def lars_step(settings: Settings, tables: Tables, slot: Slot) -> int:
     """A step of LARS. The path runs straight from KNOT towards WEIGHT, the least-squares fit."""
     table, state, k = slot.table, slot.state, slot.state.size
+    noise = _noise(settings, slot)
+    scan(settings, tables, slot, noise)
     if state.steps == 0:
         _start_path(slot)
-    atom, share = _next_entry(settings, slot)
+    atom, share = _next_entry(settings, slot, noise)
     column = -1
     for i in range(k if settings.positive else 0):
         if table[WEIGHT, i] < 0 and table[KNOT, i] < share * (table[KNOT, i] - table[WEIGHT, i]):
             column, share = i, table[KNOT, i] / (table[KNOT, i] - table[WEIGHT, i])
     state.level *= 1 - share
-    part, knot = like(table, share), slot.path[0]
+    part, knot = like(table, share), slot.knot
     for i in range(k):
         table[KNOT, i] += part * (table[WEIGHT, i] - table[KNOT, i])
     for j in range(len(knot)):
@@ -220,7 +230,7 @@ def lars_step(settings: Settings, tables: Tables, slot: Slot) -> int:
     if column >= 0:
         for i in range(k):
             table[CROSS, i] = i == column
-        active.solve(table, slot.factor, k)
+        active.solve(table, slot.factor, k, CROSS, SOLUTION)
         active.move(table, k, table[WEIGHT, column] / table[SOLUTION, column])
         _release(slot, column)
     elif atom < 0 or k == settings.limit:

@@ -2,7 +2,7 @@
 
 LLVM vectorises long loops by itself, but on rows of a few dozen features it spends most of its
 time in scalar remainders, and it cannot hold a tile of sums in registers. A vector here has the
-machine's width, and supports ``+``, ``-`` and ``*``. An index is an int or a tuple of ints, and
+machine's width, and supports the four operations. An index is an int or a tuple of ints, and
 the last axis must be contiguous. These functions exist only in compiled code.
 """
 
@@ -227,3 +227,4 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
 _define("fadd", operator.add, operator.iadd)
 _define("fsub", operator.sub, operator.isub)
 _define("fmul", operator.mul, operator.imul)
+_define("fdiv", operator.truediv)

@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastdl.cpu._jit import inline
-from fastdl.cpu._simd import Vector, call, lanes, load, splat, zeros
+from fastdl.cpu._simd import Vector, call, splat, zeros
 
 
 @intrinsic
@@ -61,22 +61,9 @@ def like(typing: Any, array: Any, value: Any) -> Any:
 
 
 @inline
-def best_excess(values: Any, bars: Any, signed: bool) -> tuple[int, float]:
-    """The first j with the largest ``|values[j]| − bars[j]``, and that excess, or 0 if negative.
-
-    With `signed`, no magnitude is taken. `bars` fills whole vectors, and has at most 2²⁴ entries.
-    """
-    best = where = zeros(values)
-    place = lane_numbers(values)
-    stride = splat(like(values, lanes(values)))
-    mirror = splat(like(values, 1 if signed else -1))
-    for tile in range(len(bars) // lanes(values)):
-        value = load(values, tile * lanes(values))
-        mirrored = value * mirror
-        excess = if_greater(value, mirrored, value, mirrored) - load(bars, tile * lanes(values))
-        where = if_greater(excess, best, place, where)
-        best = if_greater(excess, best, excess, best)
-        place = place + stride
+def first_best(row: Any, best: Any, where: Any) -> tuple[int, float]:
+    """End a search of `row`: the least `where` of the lanes with the largest `best`, and that."""
     top = largest(best)
-    first = -largest(zeros(values) - if_greater(splat(top), best, place, where))
+    places = if_greater(splat(top), best, splat(like(row, len(row))), where)
+    first = -largest(zeros(row) - places)
     return np.intp(first), top  # type: ignore[return-value]

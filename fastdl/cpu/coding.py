@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastdl._protocols.coding import Codes, Lars, Lasso, Omp, Rule, Threshold
-from fastdl.cpu import _coding_kernels as kernels
 from fastdl.cpu._chunks import chunk_count, read_only
+from fastdl.cpu._coding_batch import Batch, pack
+from fastdl.cpu._coding_kernels import code
 from fastdl.cpu._coding_state import Settings, Tables
 from fastdl.cpu._coding_tables import prepare, with_gram, with_squares
-from fastdl.cpu._indirect import OUT_OF_MEMORY, address_of
+from fastdl.cpu._coding_threshold import threshold
+from fastdl.cpu._indirect import OUT_OF_MEMORY
 
 _GRAM_BYTES = 2**27
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
@@ -19,8 +21,6 @@ _FIRST_CAPACITY = 128
 _LAUNCH_ENTRIES = 2**21
 _LAUNCH_WORK = 4e10
 _CHUNK_ROWS = 64
-
-_bodies: dict[Any, int] = {}
 
 
 class Coder:
@@ -38,7 +38,8 @@ class Coder:
         l2 = rule.l2 if isinstance(rule, Lasso) else 0.0
         self._tables = prepare(dictionary, l2)
         self._settings = _settings(rule, min(h, n), float(np.finfo(dictionary.dtype).eps))
-        self._capacity = min(self._settings.limit + 1, _FIRST_CAPACITY)
+        # The lasso makes room for an atom before it knows that another will leave.
+        self._capacity = min(self._settings.limit + isinstance(rule, Lasso), _FIRST_CAPACITY)
         # A guess at the atoms in a code.
         self._steps = min(self._settings.limit, max(n // 4, 8))
 
@@ -60,31 +61,29 @@ class Coder:
         mask = read_only(np.empty((n_rows, 0), bool) if mask is None else mask)
         indptr, norms = np.zeros(n_rows + 1, np.int64), np.zeros(n_rows)
         indices, values = np.empty(0, np.int32), np.empty(0, samples.dtype)
-        start, n_inexact, capacity = 0, 0, self._capacity
-        room = indices, values
+        start, filled, n_inexact, capacity = 0, 0, 0, self._capacity
         while start < n_rows:
             most = min(_LAUNCH_ENTRIES // capacity, int(_LAUNCH_WORK / (self._steps * h * n)))
             size = _even_share(n_rows - start, max(most, 2 * _CHUNK_ROWS))
-            rows = slice(start, start + size)
-            if len(room[0]) < size * capacity:
-                room = np.empty(size * capacity, np.int32), np.empty(size * capacity, values.dtype)
-            counts = np.empty(size, np.int64)
-            batch = kernels.Batch(samples[rows], mask[rows], counts, norms[rows], *room, capacity)
+            rows, room = slice(start, start + size), slice(filled, filled + size * capacity)
+            if not filled:
+                indices, values = np.empty(room.stop, np.int32), np.empty(room.stop, samples.dtype)
+            elif room.stop > len(indices):
+                _resize(indices, values, room.stop)
+            outputs = np.empty(size, np.int64), norms[rows], indices[room], values[room]
+            batch = Batch(samples[rows], mask[rows], *outputs, capacity)
             outcomes = self._launch(batch)
-            if min(outcomes.tolist()) < 0:
+            if min(outcomes) < 0:
                 capacity *= 2
                 continue
-            # Growing in place, unlike joining pieces, never holds the codes twice.
-            filled = indptr[start] + counts.sum()
-            indices.resize(filled, refcheck=False)
-            values.resize(filled, refcheck=False)
-            kernels.pack(batch, len(outcomes), indptr[start:], indices, values)
-            start, n_inexact = rows.stop, n_inexact + sum(outcomes.tolist())
+            pack(batch, len(outcomes), indptr[start:])
+            start, filled, n_inexact = rows.stop, indptr[rows.stop], n_inexact + sum(outcomes)
+        _resize(indices, values, filled)
         with np.errstate(over="ignore"):
             errors = None if isinstance(self._rule, Threshold) else np.square(norms, out=norms)
         return Codes(indptr, indices, values, errors, n_inexact)
 
-    def _launch(self, batch: kernels.Batch) -> Any:
+    def _launch(self, batch: Batch) -> list[int]:
         """Fill a batch. Returns each chunk's outcome."""
         rule, size, (h, n) = self._rule, len(batch.samples), self._shape
         row_work = h * (n / 8 + self._steps**2) + 500 * self._steps
@@ -95,17 +94,19 @@ class Coder:
         options: dict[str, Any] = {"work": size * row_work, "n_jobs": self._n_jobs}
         if isinstance(rule, Threshold):
             alpha, positive = float(rule.alpha), bool(rule.positive)
-            kernels.threshold(batch, self._dictionary, alpha, positive, outcomes, **options)
+            threshold(batch, self._dictionary, alpha, positive, outcomes, **options)
         else:
             tables = self._masked_tables if batch.mask.size else self._plain_tables
-            lars = isinstance(rule, Lars) or None
-            args, key = (batch, self._settings, tables, lars), (batch.values.dtype, lars)
-            if key not in _bodies:
-                _bodies[key] = address_of(kernels.code_chunk, *args, 0, 0)
-            kernels.code(_bodies[key], *args, outcomes, **options)
+            code(batch, self._settings, tables, isinstance(rule, Lars), outcomes, **options)
         if OUT_OF_MEMORY in outcomes.tolist():
             raise MemoryError(f"cannot allocate the factors of codes with {batch.capacity} atoms")
-        return outcomes
+        return list(outcomes.tolist())
+
+
+def _resize(indices: Any, values: Any, size: int) -> None:
+    """Grow or shrink in place, which unlike joining pieces never holds the codes twice."""
+    indices.resize(size, refcheck=False)
+    values.resize(size, refcheck=False)
 
 
 def _even_share(remaining: int, most: int) -> int:
