@@ -54,9 +54,7 @@ class Binding:
         default = "cuda" if check.on_device(getattr(samples, "_meta", samples)) else "cpu"
         self.name = check.choice(default if backend is None else backend, "backend", NAMES)
         self.device_output = brought and self.name == "cuda"
-        if n_jobs is not None and check.integer(n_jobs, "n_jobs", at_least=-(2**31)) == 0:
-            raise ValueError("n_jobs must not be 0; use None or -1 for every core")
-        self.n_jobs = n_jobs
+        self.n_jobs = check.n_jobs(n_jobs)
         self.dtype = check.float_dtype(samples)
         self.n_samples, self.n_features = samples.shape
         self.chunks = self._split(samples)

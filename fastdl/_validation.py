@@ -144,6 +144,13 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def n_jobs(value: Any) -> int | None:
+    """`value`, if it is a number of threads in joblib's style."""
+    if value is not None and integer(value, "n_jobs", at_least=-(2**31)) == 0:
+        raise ValueError("n_jobs must not be 0; use None or -1 for every core")
+    return None if value is None else int(value)
+
+
 def choice(value: Any, name: str, options: Collection[str]) -> str:
     """`value`, if it is one of `options`."""
     if not isinstance(value, str) or value not in options:
