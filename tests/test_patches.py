@@ -1,8 +1,14 @@
 import numpy as np
 import pytest
-from sklearn.feature_extraction.image import extract_patches_2d
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.fft import dctn
+from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
-from fastdl.image import extract_patches
+from fastdl.image import assemble_patches, extract_patches, overcomplete_dct
+from fastdl.image._layout import all_corners, grid
+from fastdl.image._overlap import centred_patches
+from tests.support import TOLERANCE, assert_close
 
 
 def test_matches_scikit_learn(rng):
@@ -33,3 +39,63 @@ def test_a_random_choice_without_means(dtype, rng):
 def test_bad_images_are_refused(shape, message):
     with pytest.raises(ValueError, match=message):
         extract_patches(np.ones(shape))
+
+
+@pytest.mark.parametrize(("shape", "size"), [((9, 11, 3), (3, 4)), ((40, 300, 2), (5, 19))])
+def test_assembly_matches_scikit_learn(shape, size, dtype, rng):
+    patches = rng.random(extract_patches(np.ones(shape), size, channel_axis=2).shape).astype(dtype)
+    expected = reconstruct_from_patches_2d(patches.reshape(-1, *size, shape[2]), shape)
+    image = assemble_patches(patches, shape, size, channel_axis=2)
+    assert image.dtype == dtype
+    assert_close(image, expected, TOLERANCE[dtype])
+    serial = assemble_patches(patches, shape, size, channel_axis=2, n_jobs=1)
+    np.testing.assert_array_equal(image, serial)
+
+
+@given(st.tuples(*[st.integers(1, 20)] * 5), st.sampled_from([None, 0, 1, -1]))
+def test_assembly_undoes_extraction(numbers, channel_axis):
+    height, width, below, beside, stride = numbers
+    shape = [height + below - 1, width + beside - 1]
+    if channel_axis is not None:
+        shape.insert(channel_axis % 3, 3)
+    image = np.random.default_rng(0).random(shape)
+    options = {"stride": min(stride, height, width), "channel_axis": channel_axis}
+    patches = extract_patches(image, (height, width), **options)
+    assert_close(assemble_patches(patches, shape, (height, width), **options), image, 1e-14)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (8, 8), (3, 21)])
+def test_the_gather_kernel_matches_numpy(size, dtype, rng):
+    image = rng.random((30, 40, 2)).astype(dtype)
+    patches, means = centred_patches(image, all_corners(grid(image.shape, size, 1)), size, None)
+    expected = np.moveaxis(extract_patches_2d(image, size), -1, 1)
+    assert_close(means, expected.mean(axis=(2, 3)), TOLERANCE[dtype])
+    assert_close(patches + means[..., None, None], expected, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "message"),
+    [
+        ((5, 5), 1, r"gives \(16, 4\)"),
+        ((5, 5), 3, "gaps"),
+        ((9,), 1, "2 or 3"),
+        ((0, 5), 1, "least"),
+    ],
+)
+def test_patches_that_do_not_make_the_image_are_refused(shape, stride, message):
+    with pytest.raises(ValueError, match=message):
+        assemble_patches(np.ones((4, 4)), shape, 2, stride=stride)
+
+
+def test_a_complete_dct_is_scipys():
+    transform = dctn(np.eye(24).reshape(24, 4, 6), axes=(1, 2), norm="ortho").reshape(24, 24)
+    assert_close(overcomplete_dct((4, 6), 24), transform.T, 1e-14)
+
+
+@given(st.integers(1, 8), st.integers(2, 8), st.integers(1, 4), st.integers(1, 300))
+def test_dct_atoms_have_unit_norm_and_full_rank(height, width, n_channels, n_atoms):
+    atoms = overcomplete_dct((height, width), n_atoms, n_channels=n_channels)
+    assert atoms.shape == (n_atoms, height * width * n_channels)
+    assert np.linalg.matrix_rank(atoms) == min(atoms.shape)
+    np.testing.assert_allclose(np.linalg.norm(atoms, axis=1), 1)
+    np.testing.assert_allclose(atoms[1:].mean(axis=1), 0, atol=1e-12)
