@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fastdl import datasets, image, metrics, plot, sphere
+from fastdl import autoencoder, datasets, image, metrics, plot, sphere
 from fastdl.coding import Coder, lars, lasso, omp, soft_threshold
 from fastdl.io import load, save
 from fastdl.learning import Learner, learn
@@ -25,6 +25,7 @@ __all__ = [
     "Learner",
     "MiniBatchDictionaryLearning",
     "SparseCoder",
+    "autoencoder",
     "datasets",
     "dict_learning",
     "dict_learning_online",

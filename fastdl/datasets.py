@@ -1,13 +1,21 @@
 """Planted problems: dictionaries and sparse codes whose product has a known answer."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from fastdl import _validation as check
+from fastdl import metrics
 
-__all__ = ["bernoulli_gaussian_codes", "fixed_sparsity_codes", "random_dictionary"]
+__all__ = [
+    "autoencoder_problem",
+    "bernoulli_gaussian_codes",
+    "fixed_sparsity_codes",
+    "incoherent_dictionary",
+    "random_dictionary",
+]
 
 
 def random_dictionary(
@@ -112,3 +120,97 @@ def fixed_sparsity_codes(
     atoms = np.sort(supports.T, axis=1).ravel()
     starts = np.arange(n_samples + 1) * n_nonzero
     return csr_array((rng.normal(mean, std, len(atoms)), atoms, starts), shape)
+
+
+def autoencoder_problem(
+    n_atoms: int,
+    p: float,
+    *,
+    n_features: int = 100,
+    n_samples: int = 5000,
+    random_state: check.RandomState = None,
+) -> tuple[Any, Any, csr_array]:
+    """Draw the samples, dictionary and codes of the experiment in Rangamani et al. (2017).
+
+    Atoms are Gaussian. A code has ``⌈n_atoms ** p⌉`` normal entries, with mean ``−n_atoms ** −1.5``
+    and standard deviation 1/256: the paper says variance, but its tables need this.
+
+    Examples
+    --------
+    >>> samples, dictionary, codes = autoencoder_problem(256, 0.2, random_state=0)
+    >>> samples.shape, codes.nnz // 5000
+    ((5000, 100), 4)
+    """
+    rng = check.generator(random_state)
+    dictionary = random_dictionary(n_atoms, n_features, random_state=rng)
+    k = math.ceil(n_atoms ** check.number(p, "p", at_least=0, at_most=1))
+    mean = -(float(n_atoms) ** -1.5)
+    codes = fixed_sparsity_codes(n_samples, n_atoms, k, mean=mean, std=1 / 256, random_state=rng)
+    return codes @ dictionary, dictionary, codes
+
+
+def incoherent_dictionary(
+    n_atoms: int,
+    n_features: int,
+    coherence: float,
+    *,
+    max_iter: int = 500,
+    random_state: check.RandomState = None,
+) -> Any:
+    """Draw Gaussian unit atoms, and push them apart until no two exceed the given `coherence`.
+
+    Raises
+    ------
+    ValueError
+        If `coherence` is below the Welch bound, which no dictionary can beat.
+    RuntimeError
+        If `max_iter` steps do not reach it. For most shapes the bound itself is out of reach.
+
+    Examples
+    --------
+    >>> metrics.coherence(incoherent_dictionary(64, 32, 0.2, random_state=0)) <= 0.2
+    True
+    """
+    from scipy.optimize import minimize  # Slow to import.
+
+    target = check.number(coherence, "coherence", at_least=0, at_most=1)
+    options = {"maxiter": check.integer(max_iter, "max_iter"), "ftol": 0, "gtol": 0, "maxcor": 5}
+    atoms = random_dictionary(n_atoms, n_features, random_state=random_state)
+    welch = math.sqrt(max(n_atoms - n_features, 0) / (n_features * max(n_atoms - 1, 1)))
+    if target < welch:
+        raise ValueError(f"coherence {target:g} is below the Welch bound {welch:g} for this shape")
+    if target < 1e-9:
+        return random_dictionary(n_atoms, n_features, condition=1, random_state=random_state)
+    # Aiming a little lower crosses the target, where aiming at it would only approach it.
+    aim, least = target - (target - welch) / 50, math.inf
+
+    def penalty(point: Any) -> tuple[float, Any]:
+        nonlocal atoms, least
+        rows = point.reshape(atoms.shape)
+        norms = np.linalg.norm(rows, axis=1, keepdims=True)
+        value, gradient, largest = _excess_coherence(rows / norms, aim)
+        if largest < least:
+            atoms, least = rows / norms, largest
+        return (0.0, 0 * point) if least <= target else (value, (gradient / norms).ravel())
+
+    minimize(penalty, atoms.ravel(), jac=True, method="L-BFGS-B", options=options)
+    if least > target:
+        raise RuntimeError(
+            f"coherence {target:g} was not reached: the least found was {least:g}, "
+            f"and the Welch bound is {welch:g}"
+        )
+    return atoms
+
+
+def _excess_coherence(atoms: Any, aim: float) -> tuple[float, Any, float]:
+    """The squared excess of the cosines over `aim`, its tangent gradient, and the coherence."""
+    value, gradient, largest = 0.0, np.empty_like(atoms), 0.0
+    step = max(1, 2**20 // len(atoms))
+    for start in range(0, len(atoms), step):
+        cosines = atoms[start : start + step] @ atoms.T
+        np.fill_diagonal(cosines[:, start:], 0)
+        largest = max(largest, cosines.max(), -cosines.min())
+        cosines -= cosines.clip(-aim, aim)
+        value += np.vdot(cosines, cosines) / 4
+        gradient[start : start + step] = cosines @ atoms
+    return value, gradient - np.einsum("ij,ij->i", gradient, atoms)[:, None] * atoms, largest

@@ -2,5 +2,18 @@
 
 from fastdl.autoencoder._decomposition import Decomposition, decompose
 from fastdl.autoencoder._loss import Loss
+from fastdl.autoencoder._theory import action_error, paper_constants, support_recovery_rate
+from fastdl.autoencoder._training import Descent, Training, full_batch_descent, train
 
-__all__ = ["Decomposition", "Loss", "decompose"]
+__all__ = [
+    "Decomposition",
+    "Descent",
+    "Loss",
+    "Training",
+    "action_error",
+    "decompose",
+    "full_batch_descent",
+    "paper_constants",
+    "support_recovery_rate",
+    "train",
+]
