@@ -7,7 +7,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from fastdl import _validation as check
-from fastdl import metrics
 
 __all__ = [
     "autoencoder_problem",
@@ -168,6 +167,7 @@ def incoherent_dictionary(
 
     Examples
     --------
+    >>> from fastdl import metrics
     >>> metrics.coherence(incoherent_dictionary(64, 32, 0.2, random_state=0)) <= 0.2
     True
     """

@@ -57,7 +57,9 @@ def test_known_supports_put_each_atom_in_its_row():
 def test_four_atoms_in_three_dimensions(init, rng):
     truth = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
     samples = truth[rng.integers(4, size=200)] * rng.normal(size=(200, 1))
-    assert metrics.recovery_rate(train(samples, 4, init=init, random_state=0).dictionary, truth) == 1
+    assert (
+        metrics.recovery_rate(train(samples, 4, init=init, random_state=0).dictionary, truth) == 1
+    )
 
 
 def test_a_round_matches_the_reference(backend, rng):
@@ -73,7 +75,10 @@ def test_a_round_matches_the_reference(backend, rng):
 def test_a_saved_state_resumes_exactly(tmp_path):
     samples, _, _ = planted()
     binding = Binding(samples, None, None)
-    problem, passes = solver.Problem(48, "adam", 0.3, 0.4, True, False, True), binding.passes("autoencoder")
+    problem, passes = (
+        solver.Problem(48, "adam", 0.3, 0.4, True, False, True),
+        binding.passes("autoencoder"),
+    )
     state = train(samples, 48, callback=stop, random_state=0).state
     np.savez(tmp_path / "state.npz", **vars(state))
     with np.load(tmp_path / "state.npz") as file:
@@ -114,18 +119,21 @@ def test_reseeding_picks_stale_atoms_and_distinct_directions():
     assert reseeding.stale_atoms(reference, atoms, usage, signed=True).tolist() == [3, 0]
     assert reseeding.stale_atoms(reference, atoms, usage, signed=False).tolist() == [3]
     residuals = np.array([[0, 1.0], [3, 0], [-2, 0], [0, 0]])
-    assert reseeding.new_directions(reference, residuals, 3, signed=True).tolist() == [[1, 0], [0, 1]]
+    assert reseeding.new_directions(reference, residuals, 3, signed=True).tolist() == [
+        [1, 0],
+        [0, 1],
+    ]
 
 
 def test_descent_shrinks_a_long_first_step_and_reaches_a_zero(backend):
-    result = full_batch_descent([[1.0]], [[1.1]], [[0]], step=2.7, backend=backend)
+    result = full_batch_descent([[1.0]], [[1.1]], [[0]], backend=backend)
     assert (result.stop_reason, result.history["step"][0]) == ("gradient", pytest.approx(0.3))
     assert_close(result.weights, [[1]], 1e-8)
 
 
 def test_a_diverging_descent_says_so_and_stays_finite():
     with pytest.warns(ConvergenceWarning, match="diverged"):
-        result = full_batch_descent([[1e200]], [[1.0]], [[0]], scale=2)
+        result = full_batch_descent([[1.0]], [[1.1]], [[0]], step=2.7)
     assert np.isfinite(result.weights).all()
 
 

@@ -168,7 +168,9 @@ def train(
     state = first_state(binding, n_atoms, init, random_state)
     passes = binding.passes("autoencoder", supports)
     with binding.backend.scope(), Monitor("train", max_iter, callback, verbose) as monitor:
-        reason = solver.fit(binding.backend, passes, binding.n_samples, size, problem, state, monitor)
+        reason = solver.fit(
+            binding.backend, passes, binding.n_samples, size, problem, state, monitor
+        )
     return Training(
         dictionary=binding.output(state.weights.copy()),
         network=network | {"scale": state.gain},
@@ -228,7 +230,9 @@ def full_batch_descent(
     binding = Binding(samples, backend, n_jobs)
     start = binding.rows(weights, "weights").copy()
     network = Network(_inputs.bias_for(bias, len(start), binding), **terms)
-    passes = binding.passes("autoencoder", _inputs.supports(supports, len(start), binding.n_samples))
+    passes = binding.passes(
+        "autoencoder", _inputs.supports(supports, len(start), binding.n_samples)
+    )
 
     def gradient_at(point: Array) -> Array:
         gradient = passes.sums(point, network).gradient
