@@ -12,12 +12,14 @@ N_TEST, N_SHOWN = 60, 10
 
 
 def reconstruct(training, test, n_atoms, output_relu):
-    # The aim is to reconstruct, not to find sparse atoms, so the bias is low and no unit is moved.
+    # The aim is to reconstruct, not to find sparse atoms, so there is no bias and no unit is moved.
+    # Long steps would switch every unit off at once, since all digits point much the same way.
     result = autoencoder.train(
         training,
         n_atoms,
         optimizer="rmsprop",
-        relative_bias=0.05,
+        learning_rate=0.03,
+        relative_bias=0.0,
         mirrored=False,
         output_relu=output_relu,
         reseed=False,

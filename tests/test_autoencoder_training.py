@@ -65,7 +65,7 @@ def test_four_atoms_in_three_dimensions(init, rng):
 def test_a_round_matches_the_reference(backend, rng):
     samples = rng.normal(size=(6, 3))
     found, expected = (
-        train(samples, 4, learning_rate=0.05, callback=stop, random_state=0, backend=name)
+        train(samples, 4, learning_rate=0.05, callback=stop, random_state=1, backend=name)
         for name in (backend, "reference")
     )
     assert (found.n_iter, found.stop_reason) == (1, "callback")

@@ -146,6 +146,8 @@ def _walk(
             projected, count = y[:0], starts[i + 1] - starts[i]
             for place in range(count):
                 active[place] = atoms[starts[i] + place]
+        for ahead in range(0, n, simd.lanes(y)):
+            simd.prefetch(samples, (i + 4, ahead))
         active[count] = active[count + 1] = active[count + 2] = h
         scratch = (active[: (count + 3) & -4], z, a), y, r
         residual = residuals[i] if len(residuals) else y[:0]

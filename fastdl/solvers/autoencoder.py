@@ -24,6 +24,8 @@ _RESEEDING_ROUNDS = 30
 _HOT_ROUNDS = 12
 # An atom that moves further than this in a round is still on its way.
 _TRAVEL = 0.5
+# After those rounds, the step is also halved when a round lowers the error by less than this.
+_HEADWAY = 0.02
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class State:
         The batches in this round, with a small one counting for its share of the usual size.
     round_loss, round_energy : float
         The sums of ``‖r‖²`` and ``‖gain y‖²`` in this round.
+    error : float
+        Their ratio in the round before.
     """
 
     weights: Array
@@ -96,6 +100,7 @@ class State:
     progress: float = 0.0
     round_loss: float = 0.0
     round_energy: float = 0.0
+    error: float = 1.0
     n_steps: int = 0
     n_rounds: int = 0
 
@@ -168,12 +173,16 @@ def _end_round(backend: Backend, batch: Passes, problem: Problem, state: State) 
     travel = math.sqrt(float(_row_dots(xp, drift, drift).max()))
     # Weights that jitter about a minimum undo in one round what they did in the one before.
     jitter = state.n_rounds >= _HOT_ROUNDS and float(_row_dots(xp, drift, state.drift).sum()) <= 0
-    if jitter and not (searching and (reseeded or travel > _TRAVEL)):
+    error = state.round_loss / state.round_energy if state.round_energy else 0.0
+    if searching:
+        cool = jitter and not reseeded and travel <= _TRAVEL
+    else:
+        cool = jitter or error > (1 - _HEADWAY) * state.error
+    if cool:
         state.heat = max(state.heat / 2, _COLD)
     elif reseeded:
         state.heat = 1.0
-    error = state.round_loss / state.round_energy if state.round_energy else 0.0
-    state.gain = _fit_gain(xp, batch, problem, state)
+    state.error, state.gain = error, _fit_gain(xp, batch, problem, state)
     state.anchor, state.drift, state.usage = state.weights, drift, xp.zeros_like(state.usage)
     state.progress = state.round_loss = state.round_energy = 0.0
     state.n_rounds += 1
