@@ -149,13 +149,6 @@ def _support(
 
 
 @inline
-def _prefetch(table: Any, rows_of: Any) -> None:
-    for i in range(len(rows_of)):
-        for f in range(0, table.shape[1], 128 // table.itemsize):
-            simd.prefetch(table, (rows_of[i], f))
-
-
-@inline
 def _walk(
     starts: Any, atoms: Any, model: Any, published: bool, room: Any, lists: Any, out: Any
 ) -> None:
@@ -167,11 +160,6 @@ def _walk(
         count = (k + 3) & -4
         for j in range(count):
             support[j] = atoms[starts[i] + j] if j < k else len(model[0]) - 1
-        # The rows of the sums are needed last, and the next support's rows after them.
-        _prefetch(out[0], atoms[starts[i] : starts[i + 1]])
-        if i + 2 < len(starts):
-            _prefetch(model[0], atoms[starts[i + 1] : starts[i + 2]])
-            _prefetch(model[1], atoms[starts[i + 1] : starts[i + 2]])
         _support(support[:count], ramp[:count], k, model, published, room, out)
 
 
