@@ -12,7 +12,7 @@ import fastdl
 from fastdl.cpu import coding as cpu_coding
 from fastdl.datasets import fixed_sparsity_codes, random_dictionary
 from tests.support import TOLERANCE, assert_close
-from tests.test_coding import KINDS, METHODS, awkward_problem, kkt_excess
+from tests.test_coding import CASES, KINDS, METHODS, awkward_problem, kkt_excess
 
 EVERY_METHOD = METHODS | {
     "order-recursive": lambda *args, **options: fastdl.omp(
@@ -68,6 +68,15 @@ def test_omp_recovers_planted_codes_and_stops_there(dtype, rng):
     codes = fastdl.omp((planted @ dictionary).astype(dtype), dictionary, 50)
     assert_array_equal(codes.indices, planted.indices)
     assert_close(codes.data, planted.data, TOLERANCE[dtype])
+
+
+def test_the_gram_path_passes_the_small_cases(dtype, monkeypatch):
+    monkeypatch.setattr(cpu_coding, "_FEW_FEATURES", 0)
+    for method, dictionary, sample, options, expected in CASES.values():
+        if "mask" not in options:
+            coder = fastdl.Coder(dictionary, method.__name__, **options)
+            code = coder.encode(np.array([sample], dtype)).toarray()[0]
+            assert_close(code, expected, TOLERANCE[dtype])
 
 
 def test_long_positive_codes_match_non_negative_least_squares(rng):

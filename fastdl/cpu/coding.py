@@ -16,6 +16,8 @@ from fastdl.cpu._coding_threshold import threshold
 from fastdl.cpu._indirect import OUT_OF_MEMORY
 
 _GRAM_BYTES = 2**27
+# With so few features, a product with the dictionary is cheaper than reading the Gram matrix.
+_FEW_FEATURES = 16
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
 _FIRST_CAPACITY = 128
 _LAUNCH_ENTRIES = 2**21
@@ -50,7 +52,9 @@ class Coder:
     @cached_property
     def _plain_tables(self) -> Tables:
         """With the Gram matrix, if it fits and costs less than the products that it replaces."""
-        h, _ = self._shape
+        h, n = self._shape
+        if n <= _FEW_FEATURES:
+            return self._tables
         pays = self._n_samples is None or self._n_samples * (self._steps - 1) > h / 2
         fits = h * h * self._tables.atoms.itemsize <= _GRAM_BYTES
         return with_gram(self._tables, self._n_jobs) if pays and fits else self._tables
