@@ -11,20 +11,16 @@ from fastdl import autoencoder
 N_TEST, N_SHOWN = 60, 10
 
 
-def reconstruct(training, test, n_atoms, output_relu):
+def fit(training, n_atoms, **options):
     # The aim is to reconstruct, not to find sparse atoms, so there is no bias and no unit is moved.
     # Long steps would switch every unit off at once, since all digits point much the same way.
-    result = autoencoder.train(
-        training,
-        n_atoms,
-        optimizer="rmsprop",
-        learning_rate=0.03,
-        relative_bias=0.0,
-        mirrored=False,
-        output_relu=output_relu,
-        reseed=False,
-        random_state=0,
+    plain = {"relative_bias": 0.0, "mirrored": False, "reseed": False, "learning_rate": 0.03}
+    return autoencoder.train(
+        training, n_atoms, optimizer="rmsprop", random_state=0, **plain, **options
     )
+
+
+def reconstruct(result, test):
     network, weights = autoencoder.Loss(test, **result.network), result.dictionary
     return network.decode(weights, network.encode(weights)) / result.network["scale"]
 
@@ -33,10 +29,13 @@ def main(folder=Path("output"), n_atoms=256):
     images, labels = load_digits(return_X_y=True)
     images = np.random.default_rng(0).permutation(images[np.isin(labels, (6, 7))])
     test, training = images[:N_TEST], images[N_TEST:]
+    first = fit(training, n_atoms)
+    # A pixel that starts negative would get no gradient, so the second starts from the first.
+    second = fit(training, n_atoms, output_relu=True, init=first.dictionary)
     rows = {
         "held-out digits": test,
-        "one ReLU layer": reconstruct(training, test, n_atoms, False),
-        "with a ReLU on the output": reconstruct(training, test, n_atoms, True),
+        "one ReLU layer": reconstruct(first, test),
+        "with a ReLU on the output": reconstruct(second, test),
     }
     errors = [np.linalg.norm(row - test) / np.linalg.norm(test) for row in rows.values()]
     figure = Figure(figsize=(10, 4.2), layout="constrained")

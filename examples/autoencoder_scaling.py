@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from fastdl import autoencoder, datasets
 
 XI, P, DELTA = 0.25, 0.12, 0.5
+# The paper's second moment. At 1, λ₁ would cancel the leading term of α, and the ratio would grow.
+M2 = 256.0**-2
 
 
 def measure(h, rng):
@@ -23,7 +25,7 @@ def measure(h, rng):
     weights = truth + DELTA * datasets.random_dictionary(h, n, random_state=rng)
     constants = autoencoder.paper_constants(h, k, m1=0, coherence=coherence, delta=DELTA)
     alpha, _, error = autoencoder.decompose(
-        weights, truth, codes, m1=0, m2=1, formula="published", **constants
+        weights, truth, codes, m1=0, m2=M2, formula="published", **constants
     )
     samples = (codes @ truth).astype(np.float32)
     found = autoencoder.train(samples, h, supports=codes, random_state=rng).dictionary
@@ -32,11 +34,11 @@ def measure(h, rng):
     tests = datasets.fixed_sparsity_codes(1000, h, k, random_state=rng)
     ratio = np.mean(np.linalg.norm(error, axis=1) / np.abs(alpha))
     action = autoencoder.action_error(found, truth, tests).mean()
-    print(f"h {h:5}  n {n:4}  k {k}  |e|/alpha {ratio:.4f}  action error {action:.4f}")
+    print(f"h {h:5}  n {n:4}  k {k}  |e|/alpha {ratio:.3g}  action error {action:.4f}")
     return ratio, action
 
 
-def main(folder=Path("output"), sizes=(384, 512, 768, 1024, 1536, 2048)):
+def main(folder=Path("output"), sizes=(384, 512, 640, 768, 1024)):
     rng = np.random.default_rng(0)
     curves = np.transpose([measure(h, rng) for h in sizes])
     titles = f"‖e‖/α at distance {DELTA} from the atoms", "action error after training on supports"

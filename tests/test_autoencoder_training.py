@@ -167,8 +167,15 @@ def test_tables_example(tmp_path):
     assert max(gaps[1], gaps[3], gaps[2] / 3) < 1
 
 
+def test_a_cell_that_depends_on_when_the_step_shrinks(monkeypatch):
+    monkeypatch.setattr(autoencoder_tables, "trained", lambda problem: None)
+    tables, _ = autoencoder_tables.cell(512, 0.3, n_runs=1)
+    assert tables[2][0] == pytest.approx(autoencoder_tables.published(2, 512, 0.3), abs=3)
+
+
 def test_scaling_example(tmp_path):
-    _, action = autoencoder_scaling.main(tmp_path, sizes=(48, 256))
+    ratio, action = autoencoder_scaling.main(tmp_path, sizes=(48, 256))
+    assert ratio[1] < ratio[0]
     assert action[1] < action[0]
 
 

@@ -209,7 +209,8 @@ def full_batch_descent(
     bias, scale, lambda1, lambda2, formula
         As in `Loss`, but the formula is by default the paper's.
     step : float
-        Divided by 3 whenever the gradient's norm grows. A first step that does so is taken back.
+        Divided by 3 after applying a gradient whose norm has grown. A first step that raises the
+        norm is taken back instead.
     tol : float
         Stop, with the reason ``"gradient"``, at this share of the first norm. If the gradient
         overflows, the reason is ``"diverged"``, and the weights are the last sound ones.

@@ -26,18 +26,23 @@ def descend(
     gradient, first = evaluate(weights)
     if not math.isfinite(first):
         return weights, "diverged"
-    norm = first
+    norm, overdue = first, False
     while norm > tol * first:
         if not monitor.running:
             return weights, None
         trial = (weights - step * gradient).astype(weights.dtype, copy=False)
         trial_gradient, trial_norm = evaluate(trial)
-        if not trial_norm <= norm:
+        grew = not trial_norm <= norm
+        if grew and monitor.n_iter == 0 and step > 0:  # A first step too long is taken back.
             step /= _SHRINK
-            if monitor.n_iter == 0 and step > 0:  # A first step that is too long is taken back.
-                continue
+            continue
         if not math.isfinite(trial_norm):
             return weights, "diverged"
         weights, gradient, norm = trial, trial_gradient, trial_norm
         monitor.record(gradient_norm=norm, step=step)
+        # A gradient is applied before its norm is judged, so the step shrinks one update late.
+        # Overshooting rows change sign at each update, and table 2 depends on how often they do.
+        if overdue:
+            step /= _SHRINK
+        overdue = grew
     return weights, "gradient"
