@@ -37,7 +37,7 @@ def with_unknown_sizes(array, _):
 
 SPLITS = {
     "file": as_file,
-    "many chunks": lambda a, _: da.from_array(a, chunks=(45, -1)),
+    "many chunks": lambda a, _: da.from_array(a, chunks=(27, -1)),
     "uneven, empty and split": lambda a, _: da.from_array(
         a, ((1, 0, 600, 0, len(a) - 601), (2, 4))
     ),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import scipy.sparse
@@ -13,7 +13,10 @@ import scipy.sparse
 from fastdl import _validation as check
 from fastdl._backends import backend_named
 from fastdl._protocols import Array, Backend
-from fastdl.distributed._parts import DaskParts, LocalParts, Parts
+from fastdl.distributed._parts import LocalParts, Parts
+
+if TYPE_CHECKING:
+    from fastdl.distributed._dask import DaskParts
 
 
 class Chunk(NamedTuple):
@@ -72,7 +75,11 @@ class Chunks:
     @property
     def remote(self) -> bool:
         """Whether each pass costs a round of the scheduler."""
-        return isinstance(self.parts, DaskParts)
+        return self.parts.remote
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return tuple(np.diff(self.starts).tolist())
 
     def spans(self) -> list[slice]:
         return [slice(int(start), int(stop)) for start, stop in pairwise(self.starts)]
@@ -87,12 +94,9 @@ class Chunks:
             mask = check.on_host(mask)
             rows = [mask if mask.ndim == 1 else mask[span] for span in self.spans()]
             return replace(self, parts=self.parts.map(_with_mask, rows))
-        from dask import delayed
-
-        sizes = (tuple(np.diff(self.starts).tolist()), -1)
-        masks = mask.rechunk(sizes).to_delayed().flat if mask.ndim == 2 else [mask] * len(sizes[0])
-        pairs = [delayed(tuple)(list(pair)) for pair in zip(self.parts.sources, masks, strict=True)]
-        return replace(self, parts=DaskParts(pairs).map(_pair_up))
+        return replace(
+            self, parts=cast("DaskParts", self.parts).beside(mask, self._sizes).map(_pair_up)
+        )
 
     def select(self, rows: Any) -> "Chunks":
         """The increasing `rows`, still in their chunks."""
@@ -111,13 +115,10 @@ class Chunks:
     def codes(self, encode: Callable[..., Any], n_atoms: int) -> Any:
         """``encode(samples, mask)`` for every chunk: a CSR array, or a lazy Dask array of them."""
         parts = self.parts.map(partial(_encode, encode))
-        if not isinstance(parts, DaskParts):
+        if not self.remote:
             return scipy.sparse.vstack(parts.collect(), format="csr")
-        import dask.array as da
-
         meta = scipy.sparse.csr_array((0, 0), dtype=self.there.dtype)
-        tasks = zip(parts.delayed(), np.diff(self.starts).tolist(), strict=True)
-        return da.concatenate([da.from_delayed(t, (size, n_atoms), meta=meta) for t, size in tasks])
+        return cast("DaskParts", parts).stack(self._sizes, n_atoms, meta)
 
 
 def _with_mask(chunk: Chunk, mask: Any) -> Chunk:
@@ -150,9 +151,11 @@ def split_host(samples: Any, block_bytes: int, name: str, n_jobs: int | None) ->
 
 def split_dask(samples: Any, name: str, n_jobs: int | None) -> Chunks:
     """The chunks of a checked Dask array, made whole rows, without the empty ones."""
+    from fastdl.distributed._dask import DaskParts  # Dask is optional.
+
     rows = samples.rechunk({1: -1})
     sizes = np.array(rows.chunks[0])
-    parts = DaskParts(list(rows.to_delayed()[sizes > 0, 0])).map(Chunk)
+    parts = DaskParts.of(rows).pick(np.flatnonzero(sizes).tolist()).map(Chunk)
     here = Placement(name, check.float_dtype(samples), n_jobs)
     # The scheduler already gives every core a task.
     there = replace(here, n_jobs=n_jobs or 1)

@@ -4,10 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
-
-# How many results one task combines.
-_FAN_IN = 8
+from typing import Any, ClassVar, Self
 
 
 @dataclass(frozen=True)
@@ -20,6 +17,8 @@ class Parts(ABC):
     sources: Sequence[Any]
     functions: tuple[Callable[..., Any], ...] = ()
     arguments: tuple[Sequence[Any] | None, ...] = ()
+    remote: ClassVar[bool] = False
+    """Whether each use costs a round of a scheduler."""
 
     def map(self, function: Callable[..., Any], each: Sequence[Any] | None = None) -> Self:
         """``function(part)`` for every part, or ``function(part, each[i])``. It is lazy."""
@@ -50,7 +49,7 @@ class Parts(ABC):
         """The parts combined in pairs, in an order that depends only on their number."""
 
 
-def _apply(functions: Sequence[Any], value: Any, arguments: Sequence[Any]) -> Any:
+def apply_all(functions: Sequence[Any], value: Any, arguments: Sequence[Any]) -> Any:
     for function, own in zip(functions, arguments, strict=True):
         value = function(value, *own)
     return value
@@ -60,7 +59,7 @@ class LocalParts(Parts):
     """Only one part is in memory at a time, so none is ever kept."""
 
     def _values(self) -> Iterator[Any]:
-        return (_apply(self.functions, *job) for job in self._jobs())
+        return (apply_all(self.functions, *job) for job in self._jobs())
 
     def keep(self) -> Self:
         return self
@@ -70,37 +69,3 @@ class LocalParts(Parts):
 
     def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
         return reduce(combine, self._values())
-
-
-class DaskParts(Parts):
-    """The sources are ``dask.delayed`` values, and the active scheduler does the work."""
-
-    def delayed(self) -> list[Any]:
-        """A task for each part."""
-        from dask import delayed
-
-        # As a node of its own, the dictionary that these hold travels once to each worker.
-        functions = delayed(self.functions, traverse=False)
-        task = delayed(_apply, name="fastdl")
-        return [
-            task(functions, source, delayed(own, traverse=False)) for source, own in self._jobs()
-        ]
-
-    def keep(self) -> Self:
-        from dask import persist
-
-        return type(self)(persist(*self.delayed()))
-
-    def collect(self) -> list[Any]:
-        from dask import compute
-
-        return list(compute(*self.delayed()))
-
-    def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
-        from dask import compute, delayed
-
-        tasks = self.delayed()
-        while len(tasks) > _FAN_IN:
-            groups = (tasks[i : i + _FAN_IN] for i in range(0, len(tasks), _FAN_IN))
-            tasks = [delayed(reduce)(combine, group) for group in groups]
-        return reduce(combine, compute(*tasks))
