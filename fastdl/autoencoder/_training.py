@@ -1,6 +1,5 @@
 """Training that finds the dictionary, and the paper's own descent, which does not."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +12,10 @@ from fastdl._protocols import Array
 from fastdl._protocols.autoencoder import Network
 from fastdl._results import Callback, Monitor, Result
 from fastdl.autoencoder import _inputs
+from fastdl.autoencoder._trainer import Trainer
 from fastdl.metrics import _unit_atoms
 from fastdl.solvers import autoencoder as solver
 from fastdl.solvers import full_batch
-
-# How often a unit that points nowhere in particular fires: 2.8 standard deviations, either way.
-_CHANCE = 0.0045
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,8 +29,8 @@ class Training(Result):
     network : dict
         The keywords with which ``Loss(samples, **network)`` is the network that was trained.
         Its output, divided by ``network["scale"]``, reconstructs the samples.
-    state : fastdl.solvers.autoencoder.State
-        Everything needed to go on, as NumPy arrays and numbers.
+    state : State
+        Pass it to `train` or `Trainer` to go on.
     """
 
     dictionary: Any = field(repr=False)
@@ -49,35 +46,6 @@ class Descent(Result):
     dictionary: Any = field(repr=False)
 
 
-def default_relative_bias(n_features: int, n_atoms: int) -> float:
-    """The cosine that a random unit exceeds by `_CHANCE`, or more often if there are few units."""
-    from scipy.special import betaincinv  # Slow to import.
-
-    if n_features == 1:
-        return 0.0
-    chance = max(_CHANCE, 0.5 / n_atoms)
-    return math.sqrt(betaincinv(0.5, (n_features - 1) / 2, 1 - chance))
-
-
-def first_state(
-    binding: Binding, n_atoms: int, init: ArrayLike | None, random_state: check.RandomState
-) -> solver.State:
-    """The state before the first step, at `init` or at random."""
-    rng, shape = check.generator(random_state), (n_atoms, binding.n_features)
-    if init is None:
-        init = rng.standard_normal(shape)
-    weights = _unit_atoms(init, "init")
-    if weights.shape != shape:
-        raise ValueError(f"init must have shape {shape}, but has {weights.shape}")
-    if not weights.any(axis=1).all():
-        raise ValueError("init has a row of zeros, which has no direction")
-    if binding.largest == 0:
-        raise ValueError("samples is all zeros: there is nothing to learn")
-    scale = 1 / max(binding.largest, float(np.finfo(binding.dtype).tiny))
-    weights = binding.backend.asarray(weights, binding.dtype)
-    return solver.start(binding.backend.xp, weights, scale, int(rng.integers(2**63)))
-
-
 def train(
     samples: ArrayLike,
     n_atoms: int,
@@ -91,6 +59,7 @@ def train(
     output_relu: bool = False,
     reseed: bool = True,
     init: ArrayLike | None = None,
+    state: solver.State | None = None,
     max_iter: int = 200,
     callback: Callback | None = None,
     verbose: bool = False,
@@ -124,11 +93,13 @@ def train(
         Whether to move dead and duplicate atoms to the worst residuals.
     init : array_like of shape (n_atoms, n_features), optional
         Where to start; by default at random.
+    state : State, optional
+        Where earlier training stood. It takes the place of `init` and `random_state`.
     max_iter : int
         The most rounds, each of 20 batches of the default size.
     callback : callable, optional
-        Given a dict of ``n_iter``, ``dictionary`` and the history's ``error`` (squared, relative),
-        ``reseeded`` and ``step`` after each round. Training stops if it returns True.
+        Given a dict of ``n_iter``, ``dictionary``, ``state`` and the history's ``error`` (squared,
+        relative), ``reseeded`` and ``step`` after each round. Training stops if it returns True.
     verbose, random_state, backend, n_jobs
 
     Returns
@@ -143,38 +114,34 @@ def train(
     >>> metrics.recovery_rate(train(samples, 48, random_state=2).dictionary, truth)
     1.0
     """
-    n_atoms = check.integer(n_atoms, "n_atoms")
-    binding = Binding(samples, backend, n_jobs)
     blind = supports is None
+    trainer = Trainer(
+        n_atoms,
+        optimizer=optimizer,
+        learning_rate=learning_rate,
+        relative_bias=0.0 if relative_bias is None and not blind else relative_bias,
+        mirrored=mirrored,
+        output_relu=output_relu,
+        reseed=check.flag(reseed, "reseed") and blind,
+        init=init,
+        state=state,
+        random_state=random_state,
+    )
+    binding = Binding(samples, backend, n_jobs)
     if not blind:
         supports = _inputs.supports(supports, n_atoms, binding.n_samples)
-    if relative_bias is None:
-        relative_bias = default_relative_bias(binding.n_features, n_atoms) if blind else 0.0
-    if check.number(relative_bias, "relative_bias", at_least=0) >= 1:
-        raise ValueError(f"relative_bias must be below 1 for any unit to fire, not {relative_bias}")
-    network: dict[str, Any] = {
-        "relative_bias": float(relative_bias),
-        "mirrored": _inputs.flag(mirrored, "mirrored"),
-        "output_relu": _inputs.flag(output_relu, "output_relu"),
-    }
-    problem = solver.Problem(
-        n_atoms,
-        check.choice(optimizer, "optimizer", solver.MOMENTUM),
-        check.number(learning_rate, "learning_rate", above=0, at_most=math.pi),
-        reseed=_inputs.flag(reseed, "reseed") and blind,
-        **network,
-    )
+    problem, state = trainer._resume(binding)
     size = problem.usual_batch if batch_size is None else check.integer(batch_size, "batch_size")
-    state = first_state(binding, n_atoms, init, random_state)
     passes = binding.passes("autoencoder", supports)
     with binding.backend.scope(), Monitor("train", max_iter, callback, verbose) as monitor:
         reason = solver.fit(
             binding.backend, passes, binding.n_samples, size, problem, state, monitor
         )
+    trainer.state = state.moved(binding.backend.to_host)
     return Training(
         dictionary=binding.output(state.weights.copy()),
-        network=network | {"scale": state.gain},
-        state=state.moved(binding.backend.to_host),
+        network=trainer.network,
+        state=trainer.state,
         **monitor.outcome(reason == "settled", reason),
     )
 

@@ -231,7 +231,12 @@ def fit(
         except FloatingPointError:
             return "diverged"
         if figures is not None:
-            monitor.record(lambda: {"dictionary": backend.to_host(state.weights).copy()}, **figures)
+            monitor.record(lambda: _snapshot(backend, state), **figures)
             if state.heat <= _COLD:
                 return "settled"
     return None
+
+
+def _snapshot(backend: Backend, state: State) -> dict[str, Any]:
+    copy = state.moved(lambda array: backend.to_host(array).copy())
+    return {"dictionary": copy.weights, "state": copy}
