@@ -131,6 +131,15 @@ def test_learn(options, samples, split, rng):
     assert_close(chunked.dictionary, whole.dictionary, 1e-8)
 
 
+@pytest.mark.usefixtures("minibatches")
+@pytest.mark.parametrize("blind", [True, False])
+def test_train(blind, samples, split):
+    supports = None if blind else datasets.fixed_sparsity_codes(N, 6, 2, random_state=0)
+    options = {"supports": supports, "random_state": 0, "callback": lambda s: s["n_iter"] == 2}
+    chunked, whole = (autoencoder.train(y, 6, **options) for y in (split(samples), samples))
+    assert_close(chunked.dictionary, whole.dictionary, 1e-8)
+
+
 def test_any_dtype_of_file(tmp_path, monkeypatch, rng):
     monkeypatch.setattr("fastdl._backends.BLOCK_BYTES", 8000)
     pixels = rng.integers(256, size=(N, 6), dtype=np.uint8)

@@ -10,7 +10,7 @@ import numpy as np
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.autoencoder import Network, Passes
 from fastdl._results import Monitor
-from fastdl.solvers import reseeding
+from fastdl.solvers import minibatches, reseeding
 
 # How much of the last mean gradient each optimiser keeps.
 MOMENTUM = {"adam": 0.7, "rmsprop": 0.0}
@@ -221,13 +221,13 @@ def fit(
     monitor: Monitor,
 ) -> str | None:
     """Take rounds of random batches. Returns the stop reason, unless it is the monitor's."""
-    size = min(batch_size, n_samples)
     usual_batch = min(problem.usual_batch, n_samples)
+    draws = minibatches.shuffled(n_samples, batch_size, state.seed, state.n_steps)
+    batches = minibatches.locate(passes, draws)
     while monitor.running:
-        rng = np.random.default_rng([state.seed, state.n_steps])
-        rows = np.sort(rng.choice(n_samples, size, replace=False, shuffle=False))
+        source, rows = next(batches)
         try:
-            figures = step(backend, passes, rows, problem, state, usual_batch)
+            figures = step(backend, source, rows, problem, state, usual_batch)
         except FloatingPointError:
             return "diverged"
         if figures is not None:
