@@ -8,16 +8,17 @@ shows it. The codes do: the weight of ``b`` follows the other's, with slope β.
 from typing import Any
 
 from fastdl._protocols import Array
-from fastdl._protocols.coding import Lasso
+from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Fit, Passes
 from fastdl.solvers.learning.state import Problem, State, blocks
 from fastdl.solvers.learning.update import unit_rows
 
 _LEAST_SLOPE = 0.3
-# The partner must explain this much of an atom's company: one false find would spoil the trial.
+# The partner must explain this much of an atom's company, or it is not worth a trial.
 _LEAST_SHARE = 0.5
 # With fewer samples than this, an atom's slopes are mostly chance.
 _LEAST_USAGE = 5
+_MAX_TRIALS = 3
 # Shear comes from the start and from reseeding. Later, looking for it would only cost time.
 _LAST_PROGRESS = 120
 
@@ -25,27 +26,38 @@ _LAST_PROGRESS = 120
 def straighten(xp: Any, batch: Passes, fit: Fit, problem: Problem, state: State) -> tuple[Fit, int]:
     """Straighten the state's atoms if that lowers the error. Returns their fit, and how many."""
     rule = problem.rule
-    # A penalty straightens atoms by itself, and weights of one sign always follow each other.
-    if isinstance(rule, Lasso) or rule.positive or problem.positive_atoms:
-        return fit, 0
-    if state.progress > _LAST_PROGRESS:
+    # A penalty straightens atoms by itself.
+    if isinstance(rule, Lasso) or state.progress > _LAST_PROGRESS:
         return fit, 0
     atoms, usage = state.dictionary, fit.sums.usage
     partners, slopes = _steepest_slopes(xp, fit, atoms)
     steep = (xp.abs(slopes) > _LEAST_SLOPE) & (usage >= _LEAST_USAGE) & (usage[partners] > usage)
     rows = xp.flatnonzero(steep)
-    if not len(rows):
-        return fit, 0
-    straight = atoms[rows] + slopes[rows, None] * atoms[partners[rows]]
-    atoms, curvature = atoms.copy(), state.curvature.copy()
-    atoms[rows], curvature[rows] = unit_rows(xp, straight, atoms[rows]), 0
-    trial = batch.fit(atoms, rule, state.scale)
-    # Under an error target, the gain is in the length of the codes.
-    old, new = (each.sums.usage.sum() if rule.tol else each.sums.error for each in (fit, trial))
-    if new >= old:
-        return fit, 0
-    state.dictionary, state.curvature = atoms, curvature
-    return trial, len(rows)
+    for _ in range(_MAX_TRIALS):
+        if not len(rows):
+            break
+        straight = atoms[rows] + slopes[rows, None] * atoms[partners[rows]]
+        if problem.positive_atoms:
+            straight = xp.maximum(straight, 0)
+        proposal = atoms.copy()
+        proposal[rows] = unit_rows(xp, straight, atoms[rows])
+        trial = batch.fit(proposal, rule, state.scale)
+        # A true find frees its partner from the atom's codes. A false one ties it to them.
+        freed = (trial.sums.usage < usage)[partners[rows]]
+        if not freed.all():
+            rows = rows[freed]
+        elif _cost(trial, rule) < _cost(fit, rule):
+            state.dictionary, state.curvature = proposal, state.curvature.copy()
+            state.curvature[rows] = 0
+            return trial, len(rows)
+        else:
+            break
+    return fit, 0
+
+
+def _cost(fit: Fit, rule: Omp) -> float:
+    """The error or, under an error target, the length of the codes."""
+    return float(fit.sums.usage.sum()) if rule.tol else fit.sums.error
 
 
 def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
