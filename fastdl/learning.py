@@ -148,7 +148,7 @@ class Learner:
         Keep them non-negative.
     dict_init : array-like, (n_atoms, n_features), optional
         The atoms to start from, of any norm. By default they are samples, and OMP codes are then
-        kept to 60% of `n_nonzero` for the first 36 batches, which avoids many local minima.
+        kept shorter than asked for the first 36 batches, which avoids many local minima.
     state : State, optional
         Where an earlier fit stood. It takes the place of `dict_init` and `random_state`, and is
         left unchanged.

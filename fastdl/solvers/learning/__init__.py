@@ -101,10 +101,9 @@ def _warmed(problem: Problem, state: State) -> Problem:
     rule = problem.rule
     if isinstance(rule, Lasso) or state.progress >= state.warm_up:
         return problem
-    if rule.n_nonzero is None:
-        limit = usual_sparsity(*state.dictionary.shape)
-    else:
-        limit = round(_WARM_UP_SHARE * rule.n_nonzero)
+    limit = usual_sparsity(*state.dictionary.shape)
+    if rule.n_nonzero is not None:
+        limit = min(round(_WARM_UP_SHARE * rule.n_nonzero), max(limit, 2))
     return replace(problem, rule=rule._replace(n_nonzero=limit))
 
 
