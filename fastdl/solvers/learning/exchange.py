@@ -11,8 +11,9 @@ import numpy as np
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.coding import Lasso
 from fastdl._protocols.learning import Fit, Passes
-from fastdl.solvers.learning.state import ROUND, Problem, State, blocks, draw
+from fastdl.solvers.learning.state import ROUND, Problem, State, draw
 from fastdl.solvers.learning.update import unit_rows
+from fastdl.solvers.reseeding import overlap_with_earlier
 
 _MAX_CANDIDATES = 256
 # After this progress a trade must gain ever more, so that trading ends on data of any kind.
@@ -67,11 +68,8 @@ def _choose(costs: Any, gains: Any) -> tuple[Any, Any]:
 def _removal_costs(xp: Any, atoms: Array, energy: Array, positive: bool) -> Array:
     """The error that each atom's loss would add, if the nearest stronger atom stood in for it."""
     order = xp.argsort(-energy)
-    ranked, costs = atoms[order], xp.empty_like(energy)
-    for rows in blocks(len(atoms)):
-        cosines = xp.tril(ranked[rows] @ ranked[: rows.stop].T, rows.start - 1)
-        nearest = (cosines if positive else xp.abs(cosines)).max(axis=1)
-        costs[order[rows]] = xp.maximum(1 - nearest**2, 0)
+    costs = xp.empty_like(energy)
+    costs[order] = xp.maximum(1 - overlap_with_earlier(xp, atoms[order], not positive) ** 2, 0)
     return costs * energy
 
 
