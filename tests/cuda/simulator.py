@@ -28,7 +28,7 @@ def _exchange(value, mask=0xFFFFFFFF, scope="warp"):
     """Wait for the other threads of the scope, and return the value of each lane."""
     assert mask == 0xFFFFFFFF, "only whole warps are simulated"
     caller = sys._getframe(2)
-    state.scheduler.switch(((scope, caller.f_code, caller.f_lasti), value))
+    state.scheduler.switch(((scope, id(caller.f_code), caller.f_lasti), value))
     return state.offered
 
 
@@ -38,7 +38,7 @@ def _poisoned(shape, dtype):
 
 def _shared_array(shape, dtype):
     caller = sys._getframe(1)
-    site = caller.f_code, caller.f_lasti
+    site = id(caller.f_code), caller.f_lasti
     if site not in state.shared:
         state.shared[site] = _poisoned(shape, dtype)
         assert sum(each.nbytes for each in state.shared.values()) <= SHARED_BYTES
