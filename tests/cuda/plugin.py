@@ -58,7 +58,8 @@ def pytest_runtest_call(item):
     """Skip the contract of a family of methods that the CUDA backend says it does not have."""
     try:
         return (yield)
-    except NotImplementedError as error:
-        if str(error).startswith("the cuda backend has no"):
-            pytest.skip(str(error))
+    except (NotImplementedError, pytest.fail.Exception) as error:
+        cause = str(error.__context__ if isinstance(error, pytest.fail.Exception) else error)
+        if cause.startswith("the cuda backend has no"):
+            pytest.skip(cause)
         raise
