@@ -223,7 +223,9 @@ def test_a_prepared_coder_gives_the_functions_codes(method, backend, rng):
     coder = fastdl.Coder(dictionary, method, backend=backend, **METHODS[method].keywords)
     for dtype in (np.float64, np.float32):
         for mask in (None, rng.random(samples.shape) < 0.8):
-            expected = METHODS[method](samples.astype(dtype), dictionary, mask=mask)
+            expected = METHODS[method](
+                samples.astype(dtype), dictionary, mask=mask, backend=backend
+            )
             codes = coder.encode(samples.astype(dtype), mask)
             assert codes.dtype == dtype
             assert_close(codes.toarray(), expected.toarray(), TOLERANCE[dtype])

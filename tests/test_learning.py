@@ -62,7 +62,7 @@ def test_start_is_honoured_and_unchanged(backend, rng):
     samples, start = rng.normal(size=(12, 4)), np.asfortranarray(rng.normal(size=(5, 4)))
     kept, unit = start.copy(), start / np.linalg.norm(start, axis=1, keepdims=True)
     result = steps(1, samples, 5, n_nonzero=3, dict_init=start, backend=backend)
-    error = np.sum((samples - fastdl.omp(samples, unit, 3) @ unit) ** 2)
+    error = np.sum((samples - fastdl.omp(samples, unit, 3, backend="reference") @ unit) ** 2)
     assert result.history["objective"][0] == pytest.approx(error / 2 / 12)
     with pytest.warns(ConvergenceWarning):
         result = learn(samples, 5, dict_init=start, max_iter=0, backend=backend)
