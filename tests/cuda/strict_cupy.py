@@ -27,7 +27,7 @@ METHODS = """all any argmax argmin argpartition argsort astype clip copy cumsum 
 max mean min nonzero ravel repeat reshape round sort squeeze std sum swapaxes take trace
 transpose view"""
 ATTRIBUTES = "T dtype flags itemsize nbytes ndim shape size strides"
-CONSTANTS = "bool_ float32 float64 inf int32 int64 nan uint8"
+CONSTANTS = "bool_ finfo float32 float64 inf int32 int64 intp nan uint8"
 SPARSE_METHODS = "astype copy toarray"
 
 # What has crossed between host and device: "uploaded" and "downloaded" bytes, and "waits".
