@@ -2,7 +2,9 @@
 
 import pytest
 
-from benchmarks.workloads.cuda import WORKLOADS
+from benchmarks.workloads import cuda, cuda_coding
+
+WORKLOADS = cuda.WORKLOADS + cuda_coding.WORKLOADS
 
 
 @pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
