@@ -248,6 +248,11 @@ def test_bad_options_are_named(restorer, options):
         restorer(SMALL, **options)
 
 
+def test_huge_patches_are_refused():
+    with pytest.raises(ValueError, match="limit of 4096 values"):
+        denoise(GREY, 10, patch_size=100)
+
+
 @pytest.mark.parametrize("sigma", [-1, np.nan, np.inf, [1, 2], "auto", True])
 def test_bad_sigmas_are_refused(sigma):
     with pytest.raises((ValueError, TypeError), match="sigma"):

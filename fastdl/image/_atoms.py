@@ -14,6 +14,8 @@ from fastdl.image._dct import overcomplete_dct
 from fastdl.image._overlap import Approximator, Tile, centred_patches, tiles
 from fastdl.learning import learn
 
+# The DCT basis holds the square of this many numbers.
+_MAX_PATCH_VALUES = 4096
 _SAMPLED_AN_ATOM = 256
 _SAMPLED_ENTRIES = 2**23
 _BATCH_AN_ATOM = 16
@@ -43,6 +45,11 @@ class Model:
         self._backend = backend if backend is None else check.choice(backend, "backend", NAMES)
         if dictionary is None:
             self.size = min(self.size[0], shape[0]), min(self.size[1], shape[1])
+            if math.prod(self.size) * shape[2] > _MAX_PATCH_VALUES:
+                raise ValueError(
+                    f"patch_size {self.size} with {shape[2]} channels is over the limit of "
+                    f"{_MAX_PATCH_VALUES} values: check channel_axis, or use smaller patches"
+                )
         self.given = None if dictionary is None else self._checked(dictionary)
 
     def _checked(self, dictionary: Any) -> Any:
