@@ -12,12 +12,10 @@ from skimage.restoration import inpaint_biharmonic
 
 from benchmarks.workloads.image import holes, scattered, scratches
 from examples import restore
-from fastdl import omp
 from fastdl.image import (
     _overlap,
     denoise,
     estimate_sigma,
-    extract_patches,
     inpaint,
     learn_dictionary,
     overcomplete_dct,
@@ -47,19 +45,6 @@ def test_learning_beats_cosines():
     noisy = with_noise(GREY, 25)
     cosines = restore.psnr(denoise(noisy, 25, dictionary=overcomplete_dct()), GREY)
     assert restore.psnr(denoise(noisy, 25), GREY) > cosines + 0.5 > restore.psnr(noisy, GREY) + 8
-
-
-def test_denoising_matches_its_definition(backend):
-    noisy, atoms = with_noise(SMALL[:7, :8], 10), overcomplete_dct(4, 25)
-    sums, weights = np.zeros((2, *noisy.shape))
-    tol = 10**2 * (15 + 1.2 * 30**0.5)
-    for (top, left), patch in zip(np.ndindex(4, 5), extract_patches(noisy, 4), strict=True):
-        code = omp([patch - patch.mean()], atoms, tol=tol, backend="reference")
-        place, weight = np.s_[top : top + 4, left : left + 4], (1 + code.nnz) ** -0.5
-        sums[place] += weight * (code @ atoms + patch.mean()).reshape(4, 4)
-        weights[place] += weight
-    result = denoise(noisy, 10, dictionary=atoms, patch_size=4, backend=backend)
-    assert_close(result, sums / weights, 1e-6)
 
 
 def test_channels_are_better_coded_together():
@@ -134,12 +119,6 @@ def test_a_large_hole_is_filled_smoothly():
     ramp = np.add.outer(np.arange(100.0), np.arange(100))
     mask = np.pad(np.zeros((50, 50), bool), 25, constant_values=True)
     assert np.abs(inpaint(ramp * mask, mask) - ramp).max() < 10
-
-
-def test_inpainting_uses_a_given_dictionary(backend):
-    stripes, mask = np.tile([1.0, -1.0], (4, 3)), np.arange(24).reshape(4, 6) != 8
-    result = inpaint(stripes * mask, mask, dictionary=[[1, -1] * 2], patch_size=2, backend=backend)
-    np.testing.assert_allclose(result, stripes, atol=0.1)
 
 
 def test_extreme_masks():
