@@ -13,5 +13,6 @@ def each_estimator(n):
         fastdl.DictionaryLearning(n, max_iter=20, random_state=0),
         fastdl.MiniBatchDictionaryLearning(n, max_iter=10, batch_size=50, random_state=0),
         fastdl.CompleteDictionaryLearning(random_state=0),
+        fastdl.SparseAutoencoder(n, random_state=0),
     ]
     return pytest.mark.parametrize("model", models, ids=lambda model: type(model).__name__)

@@ -17,6 +17,7 @@ import fastdl
 from fastdl import (
     DictionaryLearning,
     MiniBatchDictionaryLearning,
+    SparseAutoencoder,
     SparseCoder,
     datasets,
     metrics,
@@ -29,6 +30,7 @@ each_algorithm = pytest.mark.parametrize(
     "algorithm", ["lasso_lars", "lasso_cd", "lars", "omp", "threshold"]
 )
 each_learner = pytest.mark.parametrize("kind", [DictionaryLearning, MiniBatchDictionaryLearning])
+each_stream = pytest.mark.parametrize("kind", [MiniBatchDictionaryLearning, SparseAutoencoder])
 
 
 def planted(n_samples, n_atoms, n_features, k):
@@ -132,7 +134,8 @@ class TestEveryEstimator:
         reads.clear()
         codes = model.transform(lazy)
         rebuilt = model.inverse_transform(codes)
-        assert not reads
+        # The autoencoder's `Loss` reads each chunk once, to refuse NaN.
+        assert len(reads) == (3 if isinstance(model, SparseAutoencoder) else 0)
         assert_allclose(codes.compute(), model.transform(X), atol=1e-9)
         assert_allclose(rebuilt.compute(), whole.inverse_transform(whole.transform(X)), atol=1e-6)
         assert model.score(lazy) == pytest.approx(model.score(X))
@@ -259,8 +262,9 @@ class TestStreaming:
         assert turns.min() > 0
         assert_allclose(turns, turns.mean(), rtol=0.05)
 
-    def test_resuming_from_a_pickle(self, X):
-        whole, halved = (MiniBatchDictionaryLearning(5, random_state=0) for _ in range(2))
+    @each_stream
+    def test_resuming_from_a_pickle(self, kind, X):
+        whole, halved = (kind(5, random_state=0) for _ in range(2))
         for index, batch in enumerate(np.split(X[:180], 6)):
             halved = pickle.loads(pickle.dumps(halved)) if index == 3 else halved
             whole.partial_fit(batch)
@@ -329,3 +333,39 @@ def test_complete_learning_recovers_atoms_and_codes():
     assert model.score(X) > -1e-20
     model.set_params(transform_algorithm="omp", transform_n_nonzero_coefs=1)
     assert np.count_nonzero(model.transform(X), axis=1).max() == 1
+
+
+class TestAutoencoder:
+    def test_a_stream_finds_planted_atoms(self):
+        X, truth = planted(4000, 48, 40, 2)
+        model = SparseAutoencoder(48, random_state=0)
+        for batch in np.split(X, 16) * 50:
+            model.partial_fit(batch)
+        assert metrics.recovery_rate(model.components_, truth) == 1
+        assert model.score(X) > -0.1 * np.mean(X**2)
+
+    def test_codes_are_the_hidden_layer_at_the_samples_scale(self, X):
+        model = SparseAutoencoder(random_state=0).fit(X)
+        hidden = fastdl.autoencoder.Loss(X, **model.network_).encode(model.components_)
+        assert_allclose(model.transform(X), hidden.toarray() / model.network_["scale"], atol=1e-12)
+
+    @pytest.mark.parametrize("algorithm", ["network", "omp"])
+    def test_the_non_negative_network(self, X, algorithm):
+        model = SparseAutoencoder(mirrored=False, output_relu=True, transform_algorithm=algorithm)
+        codes = model.set_params(random_state=0).partial_fit(X).transform(X)
+        assert codes.min() == 0 < codes.max()
+        assert model.inverse_transform(codes).min() == 0
+
+    def test_a_start_and_edited_atoms_are_taken_up(self, X):
+        start = np.asfortranarray(np.eye(4)[:3])
+        model = SparseAutoencoder(dict_init=start, learning_rate=1e-6).partial_fit(X)
+        assert_array_equal(start, np.eye(4)[:3])
+        assert_allclose(model.components_, start, atol=1e-5)
+        model.components_ = np.eye(4)[1:]
+        assert_allclose(model.partial_fit(X).components_, np.eye(4)[1:], atol=1e-5)
+
+    def test_an_overflowing_batch_leaves_the_model_as_it_was(self, X):
+        model = SparseAutoencoder(random_state=0).partial_fit(np.float32(X))
+        with pytest.raises(ValueError, match="too large beside the first batch"):
+            model.partial_fit(np.float32(1e30 * X))
+        assert model.n_steps_ == model.state_.n_steps == 1

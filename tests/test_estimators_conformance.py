@@ -33,6 +33,7 @@ SHARED = sorted(set(estimators.__all__) & set(sklearn.decomposition.__all__))
         fastdl.MiniBatchDictionaryLearning(),
         fastdl.MiniBatchDictionaryLearning(allow_nan=True, batch_size=10, max_iter=2),
         fastdl.CompleteDictionaryLearning(),
+        fastdl.SparseAutoencoder(max_iter=3),
     ],
     ids=repr,
 )

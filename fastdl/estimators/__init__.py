@@ -1,5 +1,6 @@
 """scikit-learn's interface over fastdl's functions. `fastdl` itself exports these names too."""
 
+from fastdl.estimators._autoencoder import SparseAutoencoder
 from fastdl.estimators._batch import DictionaryLearning
 from fastdl.estimators._coder import SparseCoder
 from fastdl.estimators._complete import CompleteDictionaryLearning
@@ -11,6 +12,7 @@ __all__ = [
     "CompleteDictionaryLearning",
     "DictionaryLearning",
     "MiniBatchDictionaryLearning",
+    "SparseAutoencoder",
     "SparseCoder",
     "dict_learning",
     "dict_learning_online",

@@ -103,10 +103,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             self._transform_alpha(),
             self.transform_max_iter,
             mask=mask,
-            positive=self.positive_code,
+            positive=self._positive(),
             backend=self.backend,
             n_jobs=self.n_jobs,
         )
+
+    def _positive(self) -> bool:
+        return self.positive_code
 
     def _transform_alpha(self) -> float | None:
         return self.transform_alpha

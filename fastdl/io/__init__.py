@@ -15,9 +15,10 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : object
-        A fitted estimator, a `Learner`, the result of `learn`, `sphere.recover` or
-        `autoencoder.train`, or the ``state`` of a fit. What belongs to this process or machine is
-        left out: `backend`, `n_jobs`, `verbose`, `callback` and a `random_state` that is no int.
+        A fitted estimator, a `Learner` or `autoencoder.Trainer`, the result of `learn`,
+        `sphere.recover` or `autoencoder.train`, or the ``state`` of a fit. What belongs to this
+        process or machine is left out: `backend`, `n_jobs`, `verbose`, `callback` and a
+        `random_state` that is no int.
     path : path-like
         The file's exact name. If saving fails, a file that was there is left as it was.
 

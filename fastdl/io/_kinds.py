@@ -30,23 +30,44 @@ class Entry(NamedTuple):
 # They describe a process or a machine. code_init has no effect, and is as large as the samples.
 UNSAVED_PARAMETERS = frozenset({"backend", "n_jobs", "verbose", "callback", "code_init"})
 
+_STATE = {
+    "sample_scale": Entry("scale", float),
+    "seed": Entry("seed", int),
+    "n_steps": Entry("n_steps", int),
+    "n_rounds": Entry("n_rounds", int),
+    "round_atoms": Entry("anchor", "hn"),
+    "round_loss": Entry("round_loss", float),
+}
 _LEARNING_STATE = Kind(
     "fastdl.learning:State",
     "record",
     {
         "atoms": Entry("dictionary", "hn"),
+        **_STATE,
         "curvature": Entry("curvature", "h?"),
-        "sample_scale": Entry("scale", float),
-        "seed": Entry("seed", int),
         "warm_up": Entry("warm_up", float),
         "progress": Entry("progress", float),
-        "n_steps": Entry("n_steps", int),
         "n_samples": Entry("n_samples", int),
-        "n_rounds": Entry("n_rounds", int),
-        "round_atoms": Entry("anchor", "hn"),
         "round_energy": Entry("energy", "h"),
         "round_samples": Entry("round_samples", int),
-        "round_loss": Entry("round_loss", float),
+    },
+)
+_TRAINING_STATE = Kind(
+    "fastdl.autoencoder:State",
+    "record",
+    {
+        "atoms": Entry("weights", "hn"),
+        **_STATE,
+        "gradient_mean": Entry("mean", "hn"),
+        "gradient_square": Entry("square", "hn"),
+        "ages": Entry("age", "h?"),
+        "gain": Entry("gain", float),
+        "rate_share": Entry("heat", float),
+        "round_progress": Entry("progress", float),
+        "round_usage": Entry("usage", "h"),
+        "round_energy": Entry("round_energy", float),
+        "last_move": Entry("drift", "hn"),
+        "last_error": Entry("error", float),
     },
 )
 
@@ -78,6 +99,15 @@ KINDS: dict[str, Kind] = {
     "Learned": Kind(
         "fastdl.learning:Learned", "record", _RESULT | {"state": Entry("state", _LEARNING_STATE)}
     ),
+    "TrainingState": _TRAINING_STATE,
+    "Trainer": Kind(
+        "fastdl.autoencoder:Trainer", "stream", {"state": Entry("state", _TRAINING_STATE)}
+    ),
+    "Training": Kind(
+        "fastdl.autoencoder:Training",
+        "record",
+        _RESULT | {"network": Entry("network", dict), "state": Entry("state", _TRAINING_STATE)},
+    ),
     "Recovery": Kind(
         "fastdl.sphere:Recovery",
         "record",
@@ -103,6 +133,15 @@ KINDS: dict[str, Kind] = {
             "filters": Entry("filters_", "hn"),
             "thresholds": Entry("thresholds_", "h"),
             "exact": Entry("exact_", "h"),
+        },
+    ),
+    **_estimator(
+        "SparseAutoencoder",
+        _FITTED
+        | {
+            "network": Entry("network_", dict),
+            "n_steps": Entry("n_steps_", int),
+            "state": Entry("state_", _TRAINING_STATE),
         },
     ),
 }

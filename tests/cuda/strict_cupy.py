@@ -28,7 +28,7 @@ max mean min nonzero ravel repeat reshape round sort squeeze std sum swapaxes ta
 transpose view"""
 ATTRIBUTES = "T dtype flags itemsize nbytes ndim shape size strides"
 CONSTANTS = "bool_ finfo float32 float64 inf int32 int64 intp nan uint8"
-SPARSE_METHODS = "astype copy toarray"
+SPARSE_METHODS = "astype copy sort_indices toarray"
 
 # What has crossed between host and device: "uploaded" and "downloaded" bytes, and "waits".
 traffic = Counter()
