@@ -30,7 +30,8 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     ...     load(f"{folder}/coder.npz").transform([[3, 2]])
     array([[3., 0.]])
     """
-    _archive.write(Path(path), *_packing.pack(model))
+    kind, entries = _packing.pack(model)
+    _archive.write(Path(path), kind, entries)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
