@@ -45,9 +45,10 @@ def test_neither_samples_nor_weights_cross_at_each_step(simulated, rng):
     samples = rng.normal(size=(4, 200))
     found = train(samples, 4, callback=one_round, random_state=0, backend="cuda", reseed=False)
     assert found.state.n_steps == 20
-    # Up go the samples and the start. Down come the callback's view, the result and the state.
+    # Up go the samples and the start. Down come the result, and the state's five tables twice:
+    # for the callback and at the end.
     assert simulated.traffic["uploaded"] < 3 * samples.nbytes
-    assert simulated.traffic["downloaded"] < 8 * found.dictionary.nbytes
+    assert simulated.traffic["downloaded"] < 12 * found.dictionary.nbytes
 
 
 def test_full_batch_descent_on_device_arrays():
