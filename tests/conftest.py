@@ -7,7 +7,6 @@ from tests.cuda.plugin import (  # noqa: F401
     pytest_collection_modifyitems,
     pytest_configure,
     pytest_ignore_collect,
-    pytest_runtest_call,
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

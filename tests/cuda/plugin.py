@@ -51,15 +51,3 @@ def pytest_collection_modifyitems(config, items):
             for item in items
             if item.path.parent == FOLDER or "backend" in getattr(item, "fixturenames", ())
         ]
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """Skip the contract of a family of methods that the CUDA backend says it does not have."""
-    try:
-        return (yield)
-    except (NotImplementedError, pytest.fail.Exception) as error:
-        cause = str(error.__context__ if isinstance(error, pytest.fail.Exception) else error)
-        if cause.startswith("the cuda backend has no"):
-            pytest.skip(cause)
-        raise
