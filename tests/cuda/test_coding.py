@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdl
-from fastdl.cuda import _coding_kernels, coding
+from fastdl.cuda import _coding_kernels, _coding_steps, coding
 from tests.support import TOLERANCE, assert_close
 from tests.test_coding import KINDS, METHODS, awkward_problem, kkt_excess
 
@@ -133,10 +133,42 @@ def test_no_lanes_race_while_a_code_moves_out(watched, rng):
     assert_matches(partial(fastdl.omp, n_nonzero=34), *np.split(rng.normal(size=(41, 36)), [1]))
 
 
-def test_no_lanes_race_while_weights_are_repaired(watched):
-    samples, atoms, _ = awkward_problem("smooth", 1, 10, 20, n_samples=4)
-    codes = fastdl.lasso(samples, atoms, 1e-3, backend="cuda").toarray()
-    assert kkt_excess(samples, atoms, codes, 1e-3, 0, False, None) <= 1e-12
+def outcomes_of(name, monkeypatch):
+    """What a simulated device function returns from now on."""
+    function, outcomes = getattr(_coding_steps, name), []
+
+    def spy(*arguments):
+        outcomes.append(function(*arguments))
+        return outcomes[-1]
+
+    monkeypatch.setattr(_coding_steps, name, spy)
+    return outcomes
+
+
+@pytest.mark.filterwarnings("ignore:the codes of 1 samples are only near")
+def test_drifting_weights_are_repaired(watched, monkeypatch):
+    repairs = outcomes_of("_repair", monkeypatch)
+    for seed in (6, 8, 12):
+        samples, atoms, _ = awkward_problem("smooth", seed, 8, 24, n_samples=1)
+        codes = fastdl.lasso(samples.astype(np.float32), atoms, 1e-3, backend="cuda").toarray()
+        assert kkt_excess(samples, atoms, codes, 1e-3, 0, False, None) <= 1e-6
+    assert repairs
+
+
+@pytest.mark.parametrize("method", [fastdl.lars, partial(fastdl.omp, order_recursive=True)])
+def test_atoms_in_the_active_span_are_passed_over(method, watched, monkeypatch):
+    entered = outcomes_of("_enter", monkeypatch)
+    samples, atoms, _ = awkward_problem("smooth", 2, 8, 24, n_samples=1)
+    codes = method(samples.astype(np.float32), atoms, 8, backend="cuda")
+    assert np.linalg.norm(samples - codes @ atoms) < 0.5 * np.linalg.norm(samples)
+    assert not all(entered)
+
+
+def test_an_atom_that_a_positive_refit_let_go_may_return(watched, monkeypatch):
+    returned = outcomes_of("_readmit", monkeypatch)
+    atoms = [[3, 0, 0, 0], [-8, 4, 0, 0], [-4, -8, 5, 0], [-3.9, -3.3, 3, 0.1]]
+    assert_matches(fastdl.omp, [[-2, -19, 17, 25]], atoms, n_nonzero=4, positive=True)
+    assert max(returned) >= 0
 
 
 def test_a_missing_barrier_would_be_found(watched, monkeypatch):
