@@ -72,7 +72,7 @@ def cluster(gigabytes, names, repeats):
         return statistics.median(times[1:])  # The first loads the kernels.
 
     print("| Job | Two threads, s | Two workers, s | Ratio |\n|---|---|---|---|")
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with Client(host="127.0.0.1", **options):
         for truth in (SQUARE, WIDE):
             if not (jobs := [name for name in names if JOBS[name][0] is truth]):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fastdl import autoencoder, datasets, image, metrics, plot, sphere
+from fastdl.checkpoint import Checkpoint
 from fastdl.coding import Coder, lars, lasso, omp, soft_threshold
 from fastdl.io import load, save
 from fastdl.learning import Learner, learn
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Checkpoint",
     "Coder",
     "CompleteDictionaryLearning",
     "DictionaryLearning",

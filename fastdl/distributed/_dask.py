@@ -29,9 +29,11 @@ def _new_name() -> str:
 
 
 def _blocks(array: Any) -> tuple[list[TaskRef], dict[Any, Any]]:
-    keys = array.__dask_keys__()
-    graph = array.__dask_optimize__(array.__dask_graph__(), keys)
-    return [TaskRef(key) for key in flatten(keys)], dict(graph)
+    keys, graph = array.__dask_keys__(), array.__dask_graph__()
+    # Optimising drops the futures of persisted blocks, and a cluster forgets what no future holds.
+    futures = {key: value for key, value in graph.items() if isinstance(value, TaskRef)}
+    optimized = array.__dask_optimize__(graph, keys)
+    return [TaskRef(key) for key in flatten(keys)], {**optimized, **futures}
 
 
 @dataclass(frozen=True)

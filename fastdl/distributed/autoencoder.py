@@ -9,7 +9,7 @@ from fastdl._protocols import Array
 from fastdl._protocols.autoencoder import Network, Sums, Supports
 from fastdl.distributed._chunks import Chunk, Chunks, Placement
 from fastdl.distributed._parts import Parts
-from fastdl.distributed._passes import apply, call, read_ahead, stays, total
+from fastdl.distributed._passes import apply, call, moved, read_ahead, stays, total
 
 
 def _bind(there: Placement, factor: float, chunk: Chunk, supports: Supports | None) -> Any:
@@ -21,7 +21,8 @@ class Passes:
     """See `fastdl._protocols.autoencoder.Passes`, but for ``encode``, which is `Chunks.codes`."""
 
     def __init__(self, chunks: Chunks, supports: Supports | None = None, factor: float = 1) -> None:
-        self._chunks, self._supports, self._factor = chunks, supports, factor
+        self._chunks, self._factor = chunks, factor
+        self._supports: Supports | None = moved(supports, chunks.here.backend.to_host)
 
     def _supports_of(self, rows: Any) -> Supports | None:
         return self._supports and self._supports.take(rows)
