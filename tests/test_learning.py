@@ -380,3 +380,15 @@ def test_failed_batch_leaves_the_stream_as_it_was(rng):
         with pytest.raises(ValueError, match=message):
             learner.partial_fit(batch)
     assert_same_state(learner.state, kept)
+
+
+def test_full_batch_stops_at_the_same_step_when_resumed_or_rescaled():
+    samples = np.random.default_rng(0).laplace(size=(300, 6))
+    states = []
+    options = {"n_nonzero": 2, "random_state": 0, "tol": 1e-4}
+    straight = learn(samples, 12, callback=lambda step: states.append(step["state"]), **options)
+    assert straight.n_iter > 44  # The first step at which it may stop.
+    assert_same_state(learn(samples, 12, state=states[-3], **options).state, straight.state)
+    for scale in (2.0**-600, 2.0**600):  # The objective itself underflows, or overflows.
+        assert learn(scale * samples, 12, **options).n_iter == straight.n_iter
+    assert learn(3 * samples, 12, state=straight.state, **options).n_iter > 4

@@ -50,6 +50,7 @@ _LEARNING_STATE = Kind(
         "n_samples": Entry("n_samples", int),
         "round_energy": Entry("energy", "h"),
         "round_samples": Entry("round_samples", int),
+        "last_loss": Entry("last_loss", float),
     },
 )
 _TRAINING_STATE = Kind(

@@ -38,7 +38,7 @@ class Report(NamedTuple):
     """The mean number of atoms in a code."""
     n_reseeded: int
     change: float
-    """If it ended a round, the atoms' weighted squared move over the objective; otherwise NaN."""
+    """If it ended a round, what `tol` is compared with; otherwise NaN."""
 
 
 def start(
@@ -91,7 +91,7 @@ def step(
     state.round_loss += loss
     if ending and problem.reseed:
         n_reseeded += exchange(backend, batch, fit, problem, state, whole=whole)
-    change = _end_round(xp, state) if ending else math.nan
+    change = _end_round(xp, state, loss if whole else None) if ending else math.nan
     state.n_steps += 1
     return Report(loss / size / state.scale / state.scale, n_nonzero / size, n_reseeded, change)
 
@@ -121,14 +121,18 @@ def _loss(fit: Fit, rule: Omp | Lasso, state: State) -> float:
     return (error + rule.l2 * energy) / 2 + penalty
 
 
-def _end_round(xp: Any, state: State) -> float:
+def _end_round(xp: Any, state: State, whole_loss: float | None) -> float:
     """Begin the next round. Returns the `Report.change` of this one."""
     moved = state.dictionary - state.anchor
     shift = float(xp.einsum("ij,ij->i", moved, moved) @ state.energy)
     size = 2 * state.round_loss + _EXACT_FIT * len(moved) * float(xp.median(state.energy))
     state.anchor, state.energy = state.dictionary, xp.zeros_like(state.energy)
     state.n_rounds, state.round_samples, state.round_loss = state.n_rounds + 1, 0, 0.0
-    return shift / size if size else 0.0
+    previous, state.last_loss = state.last_loss, whole_loss or 0.0
+    if whole_loss is None:
+        return shift / size if size else 0.0
+    # Without sampling noise the objective itself shows whether there is progress.
+    return 1 - whole_loss / previous if previous else float(whole_loss > 0)
 
 
 def iterate(
@@ -143,7 +147,7 @@ def iterate(
     tol: float,
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
-    whole, previous = batch_size >= passes.n_samples, math.inf
+    whole = batch_size >= passes.n_samples
     if shuffle:
         draws = minibatches.shuffled(passes.n_samples, batch_size, state.seed, state.n_steps)
     else:
@@ -153,13 +157,11 @@ def iterate(
         batch = passes if whole else next(batches)
         report = step(backend, batch, problem, state, whole=whole)
         monitor.record(lambda: _snapshot(backend, state), **report._asdict())
-        if math.isnan(report.change) or state.progress < state.warm_up + ROUND:
-            continue
-        # Without sampling noise the objective itself shows whether there is progress.
-        settled = report.objective >= (1 - tol) * previous if whole else report.change < tol
-        if settled and tol and not report.n_reseeded:
+        # The full batch compares two rounds, and both must have had codes of full length.
+        warm = state.progress >= state.warm_up + ROUND * (2 if whole else 1)
+        if warm and tol and report.change < tol and not report.n_reseeded:
+            state.last_loss = 0.0  # Whoever goes on from here has other samples or options.
             return True
-        previous = report.objective
     return False
 
 

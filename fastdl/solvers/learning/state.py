@@ -61,6 +61,8 @@ class State:
     round_samples : int
     round_loss : float
         The samples in this round, and the sum of their objectives at `scale`.
+    last_loss : float
+        That sum for the last step of the round before, while a full-batch fit is unfinished.
     """
 
     dictionary: Array
@@ -76,6 +78,7 @@ class State:
     n_rounds: int = 0
     round_samples: int = 0
     round_loss: float = 0.0
+    last_loss: float = 0.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
