@@ -19,7 +19,9 @@ _FIRST_LEVEL, _FALL, LAST_LEVEL = 0.3, 4, 0.005
 _START_STEPS = 30
 _MEMORY = 10
 _MAX_STEP = 0.5
-_HALVINGS = 12
+_HALVINGS = 30
+# So many steps that gain under this share of what sampling leaves uncertain are a minimum too.
+_PATIENCE, _NEGLIGIBLE = 20, 0.003
 
 
 def fourth_moment_start(data: Whitened, rng: np.random.Generator, report: Report) -> Array:
@@ -87,14 +89,21 @@ class Descent:
         return _Point(rows, model, xp.diag(slopes), mass)
 
     def minimize(self, data: Whitened, tolerance: float) -> _Point | None:
-        """L-BFGS over the approximate Hessian, to a gradient of `tolerance` standard errors."""
+        """L-BFGS over the approximate Hessian, to a gradient of `tolerance` standard errors.
+
+        Few samples leave corners in the objective, at which only its value settles.
+        """
         goal = tolerance / np.sqrt(data.n_samples)
         # The curvature, about 1 / level, turns an error in the rows into one in the gradient.
         dtype = data.dtype_for(0.3 * goal * float(self._level.min()))
         noise = max(data.resolution(dtype), 1e-14) * np.sqrt(len(self.rows))
         point = self._evaluate(data, self.rows, dtype)
         memory: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
+        values = deque([point.model.value], maxlen=_PATIENCE + 1)
+        negligible = _NEGLIGIBLE * (goal * len(self.rows)) ** 2
         while point.model.slope > goal:
+            if len(values) > _PATIENCE and values[0] - values[-1] < negligible * point.model.unit:
+                break
             step = -_apply_inverse(point.model, memory)
             length = float(self._xp.linalg.norm(step, axis=1).max())
             for share in min(1, _MAX_STEP / length) * 0.5 ** np.arange(_HALVINGS):
@@ -112,6 +121,7 @@ class Descent:
             if float(curvature := (step * change).sum()) > 0:
                 memory.append((step, change, curvature))
             point, self.rows = trial, trial.rows
+            values.append(point.model.value)
             if not self._report("descent", self.rows, float(share) * length):
                 return None
         return point

@@ -24,6 +24,8 @@ class Model(NamedTuple):
     """Applies the inverse of the approximate Hessian."""
     slope: float
     """The gradient's largest entry, scaled so that sampling alone moves it by about 1 / √N."""
+    unit: float = 1.0
+    """What the value gains if a typical row's f grows by its own size."""
 
 
 def polar(xp: Any, matrix: Array) -> Array:
@@ -89,4 +91,5 @@ class Rotations:
         sizes = (f[:, None] + f) / 2
         h = curvatures - xp.diag(slopes)[:, None]
         h = xp.maximum((h + h.T) / 2, _CURVATURE_FLOOR * sizes)
-        return Model(float(f.sum()), gradient, lambda g: g / h, float(abs(gradient / sizes).max()))
+        slope = float(abs(gradient / sizes).max())
+        return Model(float(f.sum()), gradient, lambda g: g / h, slope, float(xp.median(f)))
