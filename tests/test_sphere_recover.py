@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.fft import dctn
-from sklearn.datasets import load_sample_image
+from sklearn.datasets import load_breast_cancer, load_sample_image, load_wine
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
@@ -29,6 +29,13 @@ def test_recovers_a_planted_dictionary(orthogonal, method, dtype, backend):
     )
     assert (result.converged, result.stop_reason, result.rank) == (True, "exact", 3)
     assert result.dictionary.dtype == dtype
+    assert atom_error(result.dictionary, truth) < 100 * np.finfo(dtype).eps
+
+
+def test_an_outlier_is_shortened(dtype, backend):
+    samples, truth = planted(3, per_feature=100)
+    samples[0] = 1e6
+    result = recover(samples.astype(dtype), random_state=0, backend=backend)
     assert atom_error(result.dictionary, truth) < 100 * np.finfo(dtype).eps
 
 
@@ -134,6 +141,27 @@ def test_rank_deficiency(widen, dtype):
     assert atom_error(result.dictionary, widen(truth)) < 1000 * np.finfo(dtype).eps
 
 
+@pytest.mark.parametrize("size", [30, 1e3, 1e12])
+@pytest.mark.parametrize("sparse", [True, False])
+def test_a_few_huge_samples_do_not_outweigh_the_rest(size, sparse, rng):
+    samples, truth = planted(10)
+    samples[:30] = size * (samples[:30] if sparse else rng.standard_normal((30, 10)))
+    given = samples.copy()
+    result = recover(samples, random_state=0)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 1e-10
+    np.testing.assert_array_equal(samples, given)
+
+
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_a_small_table_in_mixed_units_converges(load):
+    samples = load().data
+    result = recover(samples, orthogonal=True, random_state=0)
+    assert result.converged
+    principal = np.linalg.svd(samples, full_matrices=False)[2]
+    assert np.abs(samples @ result.dictionary.T).sum() < np.abs(samples @ principal.T).sum()
+
+
 def test_rank_one():
     result = recover(np.outer([1, -2, 3], [3, -4]))
     assert_close(result.dictionary, [[-0.6, 0.8]], 1e-14)
@@ -200,6 +228,7 @@ def test_the_callback_sees_the_dictionary_and_can_stop():
     [
         (np.ones((3, 5)), {}, "fewer samples.*transposed"),
         (np.zeros((5, 3)), {}, "all zeros"),
+        (1e-310 * np.eye(3), {}, "too small"),
         (np.eye(3), {"n_atoms": 0}, "n_atoms"),
         (np.eye(3), {"n_atoms": 4}, "n_atoms"),
         (np.eye(3), {"method": "fast"}, "method"),

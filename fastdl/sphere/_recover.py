@@ -10,9 +10,12 @@ from fastdl import _validation as check
 from fastdl._backends import Binding
 from fastdl._results import Callback, Monitor, Result
 from fastdl.solvers import recovery
+from fastdl.solvers.recovery.outliers import tame
 from fastdl.solvers.recovery.whitening import whiten
 
 _BLOCK_ENTRIES = 2**20
+# The filters are divided by the largest entry, and must not overflow.
+_SMALLEST = 1e-280
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -120,7 +123,7 @@ def recover(
     ('exact', True)
     """
     sequential = check.choice(method, "method", ("simultaneous", "sequential")) == "sequential"
-    rng = check.generator(random_state)
+    orthogonal, rng = check.flag(orthogonal, "orthogonal"), check.generator(random_state)
     binding = Binding(samples, backend, n_jobs)
     n_samples, n = binding.n_samples, binding.n_features
     limit = n if n_atoms is None else check.integer(n_atoms, "n_atoms", at_most=n)
@@ -131,10 +134,12 @@ def recover(
         )
     if binding.largest == 0:
         raise ValueError("samples is all zeros, so it has no dictionary")
+    if binding.largest < _SMALLEST:
+        raise ValueError(f"samples has no entry above {_SMALLEST:g}, too small to whiten: scale it")
 
     with binding.backend.scope(), Monitor("recover", max_iter, callback, verbose) as monitor:
-        passes = binding.passes("sphere")
-        data = whiten(passes, binding.backend, n, binding.dtype, binding.largest, limit)
+        passes, largest = tame(binding.passes("sphere"), binding.backend, binding.largest, rng)
+        data = whiten(passes, binding.backend, n, binding.dtype, largest, limit)
         found = recovery.recover(
             data,
             orthogonal=orthogonal,
