@@ -16,7 +16,7 @@ from fastdl._results import Callback, Monitor, Result
 from fastdl.coding import MAX_ATOMS, bind_masked
 from fastdl.solvers import learning as solver
 from fastdl.solvers.learning import Report
-from fastdl.solvers.learning.state import Problem, State, draw, usual_sparsity
+from fastdl.solvers.learning.state import Problem, State, draw, typical_norm, usual_sparsity
 
 __all__ = ["Learned", "Learner", "Report", "State", "learn"]
 
@@ -147,8 +147,8 @@ class Learner:
     positive_codes, positive_atoms : bool
         Keep them non-negative.
     dict_init : array-like, (n_atoms, n_features), optional
-        The atoms to start from, of any norm. By default they are samples, and OMP codes are then
-        kept shorter than asked for the first 36 batches, which avoids many local minima.
+        The atoms to start from, of any norm. By default they are samples, and for the first 36
+        batches OMP codes are then kept shorter and a tiny `alpha` larger, to avoid local minima.
     state : State, optional
         Where an earlier fit stood. It takes the place of `dict_init` and `random_state`, and is
         left unchanged.
@@ -287,8 +287,7 @@ def _warn_if_unused(binding: Binding, passes: Passes, problem: Problem, state: S
     if state.curvature.any():
         return
     rule, batch = problem.rule, draw(passes, problem.usual_batch, state.generator())
-    norms = np.hypot.reduce(binding.backend.to_host(batch.observed()).astype(np.float64), axis=1)
-    typical = float(np.median(norms[norms > 0])) if norms.any() else 0.0
+    typical = typical_norm(binding.backend.to_host(batch.observed()))
     if not typical:
         cause = "the samples are zero"
     elif isinstance(rule, Lasso):

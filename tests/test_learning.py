@@ -392,3 +392,11 @@ def test_full_batch_stops_at_the_same_step_when_resumed_or_rescaled():
     for scale in (2.0**-600, 2.0**600):  # The objective itself underflows, or overflows.
         assert learn(scale * samples, 12, **options).n_iter == straight.n_iter
     assert learn(3 * samples, 12, state=straight.state, **options).n_iter > 4
+
+
+def test_a_tiny_alpha_does_not_stop_at_the_start():
+    truth = random_dictionary(50, 20, random_state=0)
+    samples = fixed_sparsity_codes(10_000, 50, 3, random_state=1) @ truth
+    result = learn(samples, 50, alpha=0.002, random_state=0)
+    assert result.converged
+    assert recovery_rate(result.dictionary, truth) >= 0.95

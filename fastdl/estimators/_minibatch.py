@@ -176,7 +176,7 @@ class _Settling:
         return self._patience is not None and self._n_stale >= self._patience
 
     def _too_early(self, state: State) -> bool:
-        if self._warms_up and state.progress <= state.warm_up:
+        if (self._warms_up or state.warm_alpha) and state.progress <= state.warm_up:
             return True
         least, most = _UNTESTED_STEPS
         enough = state.n_samples >= _UNTESTED_SAMPLES * len(state.dictionary)

@@ -46,6 +46,7 @@ _LEARNING_STATE = Kind(
         **_STATE,
         "curvature": Entry("curvature", "h?"),
         "warm_up": Entry("warm_up", float),
+        "warm_alpha": Entry("warm_alpha", float),
         "progress": Entry("progress", float),
         "n_samples": Entry("n_samples", int),
         "round_energy": Entry("energy", "h"),

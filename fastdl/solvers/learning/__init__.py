@@ -17,7 +17,7 @@ from fastdl._results import Monitor
 from fastdl.solvers import minibatches
 from fastdl.solvers.learning.exchange import exchange
 from fastdl.solvers.learning.shear import straighten
-from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for, usual_sparsity
+from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for, typical_norm, usual_sparsity
 from fastdl.solvers.learning.update import unit_rows, update
 
 # The codes will follow the atoms, so the best move for fixed codes falls short.
@@ -25,6 +25,9 @@ _RELAXATION = 1.5
 # With atoms to spare, a code can make up for a pair of atoms that is rotated within its plane,
 # and nothing turns the pair back. Shorter codes at first expose it.
 _WARM_UP, _WARM_UP_SHARE = 36, 0.6
+# Under a small alpha any atoms that span the samples fit them, and each step is as small as alpha.
+# So below a quarter of this share of a typical entry, the warm-up uses that share.
+_WARM_ALPHA = 0.6
 # This share of a typical atom's energy joins the objective, which on exact data falls to zero.
 _EXACT_FIT = 0.04
 
@@ -59,7 +62,13 @@ def start(
     initial = initial / xp.maximum(xp.abs(initial).max(axis=1, keepdims=True), np.finfo(dtype).tiny)
     atoms = unit_rows(xp, initial, unit_rows(xp, noise, n**-0.5))
     scale, seed = scale_for(xp, samples), int(rng.integers(2**63))
-    return State(atoms, xp.zeros((h, 1), dtype), atoms, xp.zeros(h, dtype), scale, seed, warm_up)
+    state = State(atoms, xp.zeros((h, 1), dtype), atoms, xp.zeros(h, dtype), scale, seed, warm_up)
+    if warm_up and isinstance(problem.rule, Lasso) and h >= n:
+        # Differences leave out a common offset, which one atom takes care of.
+        spread = typical_norm(backend.to_host(samples / 2 - xp.roll(samples, 1, axis=0) / 2))
+        alpha = _WARM_ALPHA * spread * math.sqrt(2 / max(n, 20))
+        state.warm_alpha = alpha if 0 < problem.rule.alpha < alpha / 4 else 0.0
+    return state
 
 
 def step(
@@ -99,8 +108,10 @@ def step(
 def _warmed(problem: Problem, state: State) -> Problem:
     """The problem as this step poses it."""
     rule = problem.rule
-    if isinstance(rule, Lasso) or state.progress >= state.warm_up:
+    if state.progress >= state.warm_up:
         return problem
+    if isinstance(rule, Lasso):
+        return replace(problem, rule=rule._replace(alpha=max(rule.alpha, state.warm_alpha)))
     limit = usual_sparsity(*state.dictionary.shape)
     if rule.n_nonzero is not None:
         limit = min(round(_WARM_UP_SHARE * rule.n_nonzero), max(limit, 2))

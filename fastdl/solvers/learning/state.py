@@ -54,6 +54,8 @@ class State:
         With `n_steps`, the whole of the random stream.
     warm_up : float
         The `progress` until which OMP codes are kept shorter than asked.
+    warm_alpha : float
+        Until then, the least alpha of lasso codes.
     progress : float
         The batches so far, with a small one counting for its share of the usual size.
     n_steps, n_samples, n_rounds : int
@@ -79,6 +81,7 @@ class State:
     round_samples: int = 0
     round_loss: float = 0.0
     last_loss: float = 0.0
+    warm_alpha: float = 0.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -111,6 +114,13 @@ def blocks(n_atoms: int) -> Iterator[slice]:
 def usual_sparsity(n_atoms: int, n_features: int) -> int:
     """The atoms in a code when nothing says how many."""
     return max(min(n_features // 10, n_atoms // 2), 1)
+
+
+def typical_norm(rows: Any) -> float:
+    """The median norm of those rows of a host array that are not zero; 0 if all are."""
+    largest = float(np.abs(rows).max()) or 1.0
+    norms = np.linalg.norm(rows.astype(np.float64) / largest, axis=1)
+    return largest * float(np.median(norms[norms > 0])) if norms.any() else 0.0
 
 
 def scale_for(xp: Any, samples: Array) -> float:
