@@ -5,7 +5,6 @@ import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
@@ -16,7 +15,14 @@ from fastdl._results import Callback, Monitor, Result
 from fastdl.coding import MAX_ATOMS, bind_masked
 from fastdl.solvers import learning as solver
 from fastdl.solvers.learning import Report
-from fastdl.solvers.learning.state import Problem, State, draw, typical_norm, usual_sparsity
+from fastdl.solvers.learning.state import (
+    Problem,
+    State,
+    diluted,
+    draw,
+    typical_norm,
+    usual_sparsity,
+)
 
 __all__ = ["Learned", "Learner", "Report", "State", "learn"]
 
@@ -74,7 +80,8 @@ def learn(
         True where an entry is observed. The other entries may hold anything, NaN included.
     batch_size : int, optional
         The samples drawn for each step; `n_samples` or more means the full batch. By default five
-        an atom and at least 512, or all of them if that is under twice as many.
+        an atom and at least 512, or all of them if that is under twice as many. Where most samples
+        are zero, only the others count.
     shuffle : bool
         Draw each batch at random. Otherwise take the rows in order, as a stream would bring them.
     tol : float
@@ -109,6 +116,7 @@ def learn(
     learner = Learner(n_atoms, n_nonzero=n_nonzero, alpha=alpha, **options)
     tol = check.number(tol, "tol", at_least=0)
     binding, passes, problem = learner._bind(samples, mask)
+    problem = diluted(problem, passes, binding.n_features)
     usual, n_samples = problem.usual_batch, binding.n_samples
     if batch_size is None:
         batch_size = usual if n_samples >= 2 * usual else n_samples

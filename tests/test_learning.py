@@ -400,3 +400,11 @@ def test_a_tiny_alpha_does_not_stop_at_the_start():
     result = learn(samples, 50, alpha=0.002, random_state=0)
     assert result.converged
     assert recovery_rate(result.dictionary, truth) >= 0.95
+
+
+def test_samples_that_are_mostly_zero(rng):
+    weights = np.zeros((100_000, 1))
+    weights[:40] = rng.uniform(1, 2, (40, 1))
+    samples = weights * np.tile(TETRAHEDRON, (25_000, 1))
+    result = learn(samples, 4, n_nonzero=1, random_state=0)
+    assert atom_error(result.dictionary, TETRAHEDRON) < 1e-3

@@ -17,7 +17,15 @@ from fastdl._results import Monitor
 from fastdl.solvers import minibatches
 from fastdl.solvers.learning.exchange import exchange
 from fastdl.solvers.learning.shear import straighten
-from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for, typical_norm, usual_sparsity
+from fastdl.solvers.learning.state import (
+    ROUND,
+    Problem,
+    State,
+    draw,
+    scale_for,
+    typical_norm,
+    usual_sparsity,
+)
 from fastdl.solvers.learning.update import unit_rows, update
 
 # The codes will follow the atoms, so the best move for fixed codes falls short.

@@ -15,6 +15,8 @@ from fastdl.solvers.minibatches import random_rows
 # The batches of the usual size in a round, which ends with reseeding and the test for stopping.
 ROUND = 4
 _BLOCK_ENTRIES = 2**22
+# Zero samples make a batch grow to at most this many entries.
+_DILUTED_ENTRIES = 2**24
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,13 @@ class Problem:
     positive_atoms: bool
     forgetting: float
     reseed: bool
+    dilution: int = 1
+    """The samples for each one that is not zero."""
 
     @property
     def usual_batch(self) -> int:
         """Enough samples to show each atom its way. More only slow the early progress."""
-        return max(5 * self.n_atoms, 512)
+        return max(5 * self.n_atoms, 512) * self.dilution
 
 
 @dataclass(eq=False)
@@ -103,6 +107,19 @@ def draw(passes: Passes, size: int, rng: np.random.Generator) -> Passes:
     if size >= passes.n_samples:
         return passes
     return passes.batch(random_rows(passes.n_samples, size, rng))
+
+
+def diluted(problem: Problem, passes: Passes, n_features: int) -> Problem:
+    """The problem with batches that hold their usual number of samples that are not zero."""
+    size, most = problem.usual_batch, _DILUTED_ENTRIES // n_features
+    while True:
+        # A fixed stream, so that a resumed fit gets the same answer.
+        probe = draw(passes, size, np.random.default_rng(0))
+        count = int(probe.observed().any(axis=1).sum())
+        if count >= 64 or size >= min(passes.n_samples, most):
+            dilution = min(probe.n_samples // max(count, 1), most // problem.usual_batch)
+            return replace(problem, dilution=max(dilution, 1))
+        size = min(8 * size, most)
 
 
 def blocks(n_atoms: int) -> Iterator[slice]:
