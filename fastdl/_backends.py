@@ -2,6 +2,7 @@
 
 import importlib
 import mmap
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, cast
 
@@ -20,6 +21,11 @@ BLOCK_BYTES = 2**24
 @cache
 def backend_named(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"fastdl.{name}"))
+
+
+def blas_for(n_jobs: int | None) -> AbstractContextManager[object]:
+    """The scope for NumPy's matrix products outside a fit, so that one job means one core."""
+    return backend_named("cpu").scope() if check.n_jobs(n_jobs) == 1 else nullcontext()
 
 
 def _distributed(*module: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
-from fastdl._backends import Binding
+from fastdl._backends import Binding, blas_for
 from fastdl._protocols import Array
 from fastdl._protocols.autoencoder import Network, Passes
 from fastdl.autoencoder import _inputs
@@ -151,5 +151,6 @@ class Loss:
             codes = check.host_array(codes, "codes", 2)
         if codes.shape[1] != len(rows):
             raise ValueError(f"codes has {codes.shape[1]} columns, but weights {len(rows)} atoms")
-        output = self._binding.beside(codes.astype(rows.dtype, copy=False)) @ rows
+        with blas_for(self._binding.n_jobs):
+            output = self._binding.beside(codes.astype(rows.dtype, copy=False)) @ rows
         return np.maximum(output, 0, out=output) if self._options["output_relu"] else output

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
 from fastdl import sphere
+from fastdl._backends import blas_for
 from fastdl._results import Callback
 from fastdl.estimators._base import Transformer, random_source
 from fastdl.estimators._checks import ALGORITHMS
@@ -109,4 +110,5 @@ class CompleteDictionaryLearning(Transformer):
     def _encode(self, X: Any, atoms: Any) -> Any:
         if self.transform_algorithm != "linear":
             return super()._encode(X, atoms)
-        return linear_codes(X, self.filters_, self.thresholds_)
+        with blas_for(self.n_jobs):
+            return linear_codes(X, self.filters_, self.thresholds_)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
+from fastdl._backends import blas_for
 from fastdl.image import _layout as layout
 from fastdl.image._atoms import Model
 from fastdl.image._layout import PatchSize
@@ -82,7 +83,7 @@ def denoise(
     pixels = layout.channels_last(array, channel_axis)
     model = Model(pixels.shape, dictionary, patch_size, n_atoms, random_state, backend, n_jobs)
     starts = layout.covering_grid(pixels.shape, model.size, stride)
-    noisy, result = _Whitened(pixels, sigma), layout.editable_copy(array)
+    noisy, result = _Whitened(pixels, sigma, n_jobs), layout.editable_copy(array)
     if not len(noisy.channels):
         return result
     atoms = noisy.learn(model) if model.given is None else noisy.whiten_atoms(model.given)
@@ -124,7 +125,7 @@ def learn_dictionary(
     """
     pixels = layout.channels_last(layout.finite_image(image), channel_axis)
     model = Model(pixels.shape, None, patch_size, n_atoms, random_state, backend, n_jobs)
-    noisy = _Whitened(pixels, sigma)
+    noisy = _Whitened(pixels, sigma, n_jobs)
     if not len(noisy.channels):
         raise ValueError("the image is constant or has no noise: give a sigma above zero")
     whitened = np.moveaxis(noisy.learn(model), 1, -1)
@@ -137,8 +138,9 @@ def learn_dictionary(
 class _Whitened:
     """The channels that have noise, centred and in units of it."""
 
-    def __init__(self, pixels: Any, sigma: Any) -> None:
-        sigmas = channel_sigmas(pixels) if sigma is None else _checked(sigma, pixels.shape[2])
+    def __init__(self, pixels: Any, sigma: Any, n_jobs: int | None) -> None:
+        with blas_for(n_jobs):
+            sigmas = channel_sigmas(pixels) if sigma is None else _checked(sigma, pixels.shape[2])
         centres, radii = layout.value_ranges(pixels)
         self.channels = np.flatnonzero((sigmas > radii / _FLOAT64_RANGE) & (radii > 0))
         self._pixels, self._centres = pixels, centres[self.channels]
