@@ -133,7 +133,11 @@ class SparseAutoencoder(Transformer):
 
     def _options(self, atoms: Any, count: int | None) -> dict[str, Any]:
         if atoms is not None:
-            atoms = check.real_array(atoms, "dict_init", 2)
+            atoms = check.host_array(atoms, "dict_init", 2)
+            if atoms.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"dict_init has shape {atoms.shape}, but X has {self.n_features_in_} features"
+                )
         return {name: getattr(self, name) for name in (*_OPTIONS, "backend", "n_jobs")} | {
             "n_atoms": count or (self.n_features_in_ if atoms is None else len(atoms)),
             "init": atoms,

@@ -9,6 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastdl import _validation as check
+from fastdl._backends import blas_for
 from fastdl.estimators._checks import ALGORITHMS, as_samples, check_parameters, split_missing
 from fastdl.estimators._codes import decode, dense, split_signs
 from fastdl.estimators._encode import encode
@@ -44,6 +45,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if self.split_sign:
             atoms = np.concatenate([atoms, -atoms])
         codes = as_samples(X, accept_sparse="csr", ensure_all_finite=True)
+        if isinstance(codes, np.ma.MaskedArray | np.memmap):  # These come back unchecked.
+            codes = check.host_array(codes, "X", 2)
         if codes.shape[1] != len(atoms):
             raise ValueError(
                 f"X has the wrong number of components. Expected {len(atoms)}, got "
@@ -115,7 +118,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self.transform_alpha
 
     def _decode(self, codes: Any, atoms: Any) -> Any:
-        return decode(codes, atoms)
+        with blas_for(self.n_jobs):
+            return decode(codes, atoms)
 
 
 def random_source(random_state: check.RandomState) -> check.RandomState:

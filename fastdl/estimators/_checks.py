@@ -9,6 +9,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from fastdl import _validation as check
+from fastdl.coding import MAX_ATOMS
 
 ALGORITHMS = ("lasso_lars", "lasso_cd", "lars", "omp", "threshold")
 
@@ -29,7 +30,9 @@ _size = partial(check.number, at_least=0)
 _RULES: dict[str, _Rule] = {
     name: rule
     for names, rule in (
-        ("n_components n_nonzero_coefs transform_n_nonzero_coefs", _optional(check.integer)),
+        ("n_components", _optional(partial(check.integer, at_most=MAX_ATOMS))),
+        ("batch_size n_nonzero_coefs transform_n_nonzero_coefs", _optional(check.integer)),
+        ("n_jobs", lambda value, _: check.n_jobs(value)),
         ("max_iter transform_max_iter", _count),
         ("max_no_improvement", _optional(_count)),
         ("transform_alpha", _optional(_size)),

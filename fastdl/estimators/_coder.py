@@ -68,6 +68,7 @@ class SparseCoder(Transformer):
         """Check the parameters and `X`, and note its features. There is nothing to learn."""
         finite = "allow-nan" if self.allow_nan else True
         samples, atoms = self._validate(X, reset=True, ensure_all_finite=finite), self._atoms()
+        check.host_array(atoms, "dictionary", 2)
         if samples.shape[1] != atoms.shape[1]:
             raise ValueError(
                 "Dictionary and X have different numbers of features: "
@@ -90,3 +91,6 @@ class SparseCoder(Transformer):
 
     def _atoms(self) -> Any:
         return check.on_host(check.real_array(self.dictionary, "dictionary", 2))
+
+    def _decode(self, codes: Any, atoms: Any) -> Any:
+        return super()._decode(codes, check.host_array(atoms, "dictionary", 2))
