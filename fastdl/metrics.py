@@ -34,7 +34,7 @@ class Matching(NamedTuple):
 
 
 def _unit_atoms(dictionary: ArrayLike, name: str) -> Any:
-    atoms = check.host_array(dictionary, name, 2).astype(np.float64)
+    atoms = check.host_array(dictionary, name, 2).astype(np.float64, order="C")
     largest = np.abs(atoms).max(axis=1, keepdims=True)
     atoms /= np.where(largest > 0, largest, 1)
     return atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1)
