@@ -108,7 +108,7 @@ def fixed_sparsity_codes(
     >>> codes.indices.reshape(5, 3).shape  # the supports
     (5, 3)
     """
-    shape = check.integer(n_samples, "n_samples"), check.integer(n_atoms, "n_atoms")
+    shape = check.integer(n_samples, "n_samples"), check.integer(n_atoms, "n_atoms", at_most=2**31)
     n_nonzero = check.integer(n_nonzero, "n_nonzero", at_most=n_atoms)
     mean, std = check.number(mean, "mean"), check.number(std, "std", at_least=0)
     rng = check.generator(random_state)

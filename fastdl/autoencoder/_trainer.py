@@ -139,7 +139,9 @@ def first_state(
         init = rng.standard_normal(shape)
     weights = _unit_atoms(init, "init")
     if weights.shape != shape:
-        raise ValueError(f"init must have shape {shape}, but has {weights.shape}")
+        raise ValueError(
+            f"init has shape {weights.shape}, but n_atoms and samples call for {shape}"
+        )
     if not weights.any(axis=1).all():
         raise ValueError("init has a row of zeros, which has no direction")
     if binding.largest == 0:
