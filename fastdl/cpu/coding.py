@@ -8,7 +8,7 @@ import numpy as np
 
 from fastdl._protocols.coding import Codes, Lars, Lasso, Omp, Rule, Threshold
 from fastdl.cpu._chunks import chunk_count, read_only
-from fastdl.cpu._coding_batch import Batch, pack
+from fastdl.cpu._coding_batch import Batch, block_rows, pack
 from fastdl.cpu._coding_kernels import code
 from fastdl.cpu._coding_state import Settings, Tables
 from fastdl.cpu._coding_tables import prepare, with_gram, with_squares
@@ -21,7 +21,8 @@ _FEW_FEATURES = 16
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
 _FIRST_CAPACITY = 128
 _LAUNCH_ENTRIES = 2**21
-_LAUNCH_WORK = 4e10
+# Ctrl-C waits for a launch, so one does about this many multiply-adds at most.
+_LAUNCH_WORK = 1e10
 _CHUNK_ROWS = 64
 
 
@@ -60,15 +61,15 @@ class Coder:
         return with_gram(self._tables, self._n_jobs) if pays and fits else self._tables
 
     def encode(self, samples: Any, mask: Any = None) -> Codes:
-        n_rows, (h, n) = len(samples), self._shape
+        n_rows = len(samples)
         samples = read_only(samples)
         mask = read_only(np.empty((n_rows, 0), bool) if mask is None else mask)
         indptr, norms = np.zeros(n_rows + 1, np.int64), np.zeros(n_rows)
         indices, values = np.empty(0, np.int32), np.empty(0, samples.dtype)
         start, filled, n_inexact, capacity = 0, 0, 0, self._capacity
+        length = capacity  # Of a code. Assume the worst, until launches show otherwise.
         while start < n_rows:
-            most = min(_LAUNCH_ENTRIES // capacity, int(_LAUNCH_WORK / (self._steps * h * n)))
-            size = _even_share(n_rows - start, max(most, 2 * _CHUNK_ROWS))
+            size = _even_share(n_rows - start, self._launch_rows(length, capacity, mask.size > 0))
             rows, room = slice(start, start + size), slice(filled, filled + size * capacity)
             if not filled:
                 indices, values = np.empty(room.stop, np.int32), np.empty(room.stop, samples.dtype)
@@ -78,14 +79,27 @@ class Coder:
             batch = Batch(samples[rows], mask[rows], *outputs, capacity)
             outcomes = self._launch(batch)
             if min(outcomes) < 0:
-                capacity *= 2
+                length = capacity = 2 * capacity
                 continue
             pack(batch, len(outcomes), indptr[start:])
+            length = max(int(indptr[rows.stop] - filled) // size, length // 2, 1)
             start, filled, n_inexact = rows.stop, indptr[rows.stop], n_inexact + sum(outcomes)
         _resize(indices, values, filled)
         with np.errstate(over="ignore"):
             errors = None if isinstance(self._rule, Threshold) else np.square(norms, out=norms)
         return Codes(indptr, indices, values, errors, n_inexact)
+
+    def _launch_rows(self, length: int, capacity: int, masked: bool) -> int:
+        """The most samples for one launch, if their codes have `length` atoms."""
+        h, n = self._shape
+        work = h * n
+        if not isinstance(self._rule, Threshold):
+            gram = not masked and len(self._plain_tables.gram) > 0
+            # Where atoms can leave a code, several steps go to each that stays.
+            steps = length * (4 if isinstance(self._rule, Lasso) or self._rule.positive else 1)
+            work += steps * (h * (length if gram else n + 16) + 4 * length**2 + 2000)
+        most = min(_LAUNCH_ENTRIES // capacity, int(_LAUNCH_WORK / work))
+        return max(most, 2 * min(_CHUNK_ROWS, block_rows.py_func(h, n)))
 
     def _launch(self, batch: Batch) -> list[int]:
         """Fill a batch. Returns each chunk's outcome."""
