@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from fastdl import autoencoder, datasets, image, metrics, plot, sphere
+from fastdl._precompile import precompile
 from fastdl.checkpoint import Checkpoint
 from fastdl.coding import Coder, lars, lasso, omp, soft_threshold
 from fastdl.io import load, save
@@ -41,6 +42,7 @@ __all__ = [
     "metrics",
     "omp",
     "plot",
+    "precompile",
     "save",
     "soft_threshold",
     "sparse_encode",

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 
 from fastdl.cpu._cache import enable_cache
-from fastdl.cpu._threads import run_parallel, single_threaded_blas
+from fastdl.cpu._threads import compile_parallel, run_parallel, single_threaded_blas
 
 # Not fastmath=True, which would assume away NaN and infinity. An exception inside prange is lost,
 # so division follows NumPy's rules and kernels report trouble through their outputs.
@@ -32,6 +32,7 @@ def inline(function: Callable[..., Any]) -> Any:
     """Compile a function into its callers. It must neither allocate nor return an array.
 
     It counts no references, so slicing is free: threads would otherwise contend for the counter.
+    It has no entry for Python, so calling it from there crashes: call its ``py_func``.
     """
     return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
 
@@ -43,12 +44,20 @@ class Kernel:
     multiply-adds. The twin runs small calls, and any call for which threads would be unsafe.
     """
 
+    instances: ClassVar[list["Kernel"]] = []
+
     def __init__(self, function: Any, *, blas: bool = False) -> None:
         twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         twin.__qualname__ = f"{function.__qualname__}_serial"  # The cache ignores flags.
         self.serial = helper(twin)
         self.parallel = enable_cache(numba.njit(parallel=dict(_PRANGE_ONLY), **_FLAGS)(function))
         self._blas = blas
+        Kernel.instances.append(self)
+
+    def compile_parallel(self) -> None:
+        """Compile the parallel build for every signature with which the twin has run."""
+        for signature in self.serial.signatures:
+            compile_parallel(self.parallel, signature)
 
     def __call__(self, *args: Any, work: float, n_jobs: int | None) -> None:
         if self._blas:

@@ -13,6 +13,7 @@ from typing import Any
 import joblib
 import numba
 import scipy.linalg  # noqa: F401 (its BLAS must be loaded before the controller looks for it)
+from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import ThreadpoolController
 
 _PF_FORKNOEXEC = 0x40
@@ -60,6 +61,12 @@ class _State:
 _state = _State()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_state.after_fork)
+    # A child forked while another thread compiles would wait for that thread's lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @cache
@@ -71,6 +78,12 @@ def _start_layer() -> tuple[str | None, int]:
     if start_method is None:
         multiprocessing.set_start_method(None, force=True)
     return _layer(), joblib.cpu_count()
+
+
+def compile_parallel(dispatcher: Any, signature: tuple[Any, ...]) -> None:
+    """Compile a parallel build, which starts the threads as running it would."""
+    _start_layer()
+    dispatcher.compile(signature)
 
 
 def run_parallel(dispatcher: Any, args: tuple[Any, ...], n_jobs: int | None) -> bool:
