@@ -13,7 +13,7 @@ from fastdl._backends import Binding
 from fastdl._protocols.autoencoder import Network, Supports
 from fastdl.autoencoder import Loss, decompose
 
-from .support import FAULTS, FORMS, TOLERANCE, assert_close
+from .support import TOLERANCE, assert_close
 
 TERMS = {"scale": 1.3, "lambda1": 0.4, "lambda2": -0.2}
 FORMULAS = ["exact", "published"]
@@ -237,25 +237,3 @@ def test_bad_supports_are_refused(supports, message, rng):
 def test_bad_arguments_are_refused(call, message, rng):
     with pytest.raises((ValueError, TypeError, OverflowError), match=message):
         call(*problem(rng)[:2])
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_spoilt_arrays_are_refused_by_name(fault):
-    good = np.ones((3, 2))
-    bad = FAULTS[fault](good)
-    for name, call in [
-        ("samples", lambda: Loss(bad)),
-        ("weights", lambda: Loss(good).gradient(bad)),
-        ("weights", lambda: decompose(bad, good, [[0]], m1=0, m2=1)),
-    ]:
-        with pytest.raises((ValueError, TypeError), match=f"{name}.*{fault}"):
-            call()
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_input_gives_the_same_answer(form, rng, tmp_path):
-    clean = rng.integers(9, size=(6, 4)).astype(float)
-    array = FORMS[form](clean, tmp_path)
-    assert_close(Loss(array, bias=60).gradient(array), Loss(clean, bias=60).gradient(clean), 1e-14)
-    errors = [decompose(x, x, [[0, 3]], m1=1, m2=2).error for x in (array, clean)]
-    assert_close(*errors, 1e-14)

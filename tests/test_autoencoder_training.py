@@ -11,7 +11,7 @@ from fastdl.autoencoder import full_batch_descent, train
 from fastdl.solvers import autoencoder as solver
 from fastdl.solvers import reseeding
 
-from .support import FAULTS, assert_close
+from .support import assert_close
 
 
 def planted(n=40, h=48, k=2, seed=0):
@@ -106,7 +106,6 @@ def test_stopping_early_warns():
         {"init": np.zeros((2, 3))},
         {"supports": [[2], [0], [1]]},
         {"samples": np.zeros((3, 3))},
-        *({"samples": spoil(np.eye(3))} for spoil in FAULTS.values()),
     ],
 )
 def test_bad_arguments_are_refused_by_name(options):

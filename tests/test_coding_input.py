@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastdl
-from tests.support import FAULTS, FORMS
+from tests.support import FORMS
 
 
 @pytest.fixture
@@ -15,16 +15,6 @@ def problem(rng):
     return rng.integers(256, size=(5, 6)).astype(float), rng.integers(256, size=(9, 6)).astype(
         float
     )
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_any_form_gives_the_clean_answer(form, problem, tmp_path):
-    expected = fastdl.omp(*problem, 3).toarray()
-    for position in range(2):
-        arguments = list(problem)
-        arguments[position] = FORMS[form](problem[position].copy(), tmp_path)
-        assert_array_equal(fastdl.omp(*arguments, 3).toarray(), expected)
-        assert_array_equal(np.asarray(arguments[position], float), problem[position])
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -42,18 +32,6 @@ def test_a_masked_array_brings_its_own_mask(problem, rng):
         assert_array_equal(fastdl.omp(masked, dictionary, 2).toarray(), expected.toarray())
     with pytest.raises(TypeError, match="masked array, so mask"):
         fastdl.omp(masked, dictionary, 2, mask=np.ones(6, bool))
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_faults_are_named(fault, problem):
-    samples, dictionary = problem
-    spoiled = FAULTS[fault](dictionary)
-    for call in (lambda: fastdl.lasso(samples, spoiled, 1), lambda: fastdl.Coder(spoiled)):
-        with pytest.raises((ValueError, TypeError), match=f"dictionary.*{fault}"):
-            call()
-    if fault != "masked":
-        with pytest.raises((ValueError, TypeError), match=f"samples.*{fault}"):
-            fastdl.omp(FAULTS[fault](samples), dictionary)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from fastdl import (
     sparse_encode,
 )
 from tests.estimator_support import each_estimator
-from tests.support import FAULTS, FORMS
+from tests.support import FORMS
 
 each_algorithm = pytest.mark.parametrize(
     "algorithm", ["lasso_lars", "lasso_cd", "lars", "omp", "threshold"]
@@ -110,21 +110,6 @@ class TestEveryEstimator:
         assert_array_equal(sparse.toarray(), dense)
         for codes in (sparse, sparse.tocoo()):
             assert_allclose(model.inverse_transform(codes), model.inverse_transform(dense))
-
-    @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-    def test_every_form_of_input(self, model, X, tmp_path):
-        X = np.round(np.abs(X) * 10)
-        expected = clone(model).fit_transform(X)
-        for name, form in FORMS.items():
-            assert_array_equal(clone(model).fit_transform(form(X, tmp_path)), expected, name)
-
-    def test_faulty_input_is_refused(self, model, X):
-        fitted = clone(model).fit(X)
-        causes = r"NaN|infinity|0 sample|0 feature|dim 3|Complex|strings|Sparse"
-        for name in FAULTS.keys() - {"masked"}:
-            for method in (clone(model).fit, fitted.transform, fitted.score):
-                with pytest.raises((TypeError, ValueError), match=causes):
-                    method(FAULTS[name](X))
 
     def test_a_dask_array_stays_lazy(self, model, X):
         reads = []

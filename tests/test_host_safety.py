@@ -1,13 +1,14 @@
 """The kernels must survive the program around them. Each case has a process of its own."""
 
-import os
-import shutil
 import sys
 import textwrap
 
 import pytest
 
-from tests.support import ROOT, run_python
+import fastdl
+from tests.entry_points import ENTRIES
+from tests.probes import probe
+from tests.support import run_python
 
 PRELUDE = """
 import multiprocessing, numpy as np
@@ -65,6 +66,43 @@ def test_fork_after_the_hosts_own_prange_and_before_our_import():
     assert run(code) == "True"
 
 
+@linux_only
+def test_fork_while_another_thread_compiles():
+    code = """
+        import threading, time
+        import fastdl.cpu
+        from numba.core.compiler_lock import global_compiler_lock
+
+        @global_compiler_lock
+        def compile_slowly():
+            started.set()
+            time.sleep(0.5)
+
+        started = threading.Event()
+        threading.Thread(target=compile_slowly).start()
+        started.wait()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply_async(work).get(120) == work())
+    """
+    assert run(code) == "True"
+
+
+def test_spawn_and_joblib_after_use():
+    code = """
+        import joblib
+        from fastdl.sphere import LogCosh
+
+        f = LogCosh(np.random.default_rng(0).standard_normal((20_000, 20)))
+        expected, q = [work()] * 2, np.ones(20)
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(pool.map_async(f.value, [q, q]).get(120) == expected)
+        for backend in ("threading", "multiprocessing", "loky"):
+            pool = joblib.Parallel(2, backend=backend, timeout=120)
+            print(pool(joblib.delayed(f.value)(q) for _ in range(2)) == expected)
+    """
+    assert run(code).split() == ["True"] * 4
+
+
 def test_the_hosts_settings_are_left_as_they_were():
     code = """
         import numba, threadpoolctl
@@ -90,48 +128,29 @@ def test_the_hosts_settings_are_left_as_they_were():
     assert run(code, NUMBA_NUM_THREADS="3") == "{2} 3"
 
 
-def test_one_job_starts_no_threads():
-    code = """
-        from fastdl import cpu, sphere
-        sphere.LogCosh(np.ones((20_000, 20)), n_jobs=1).value(np.ones(20))
-        print(cpu._threads._layer())
-    """
-    assert run(code) == "None"
+@pytest.fixture(scope="module")
+def threaded():
+    return probe("threads", NUMBA_NUM_THREADS="2")
 
 
-@pytest.fixture
-def package(tmp_path):
-    """A copy of the package with one more kernel, whose helper is in a file of its own."""
-    copy = tmp_path / "fastdl"
-    shutil.copytree(ROOT / "fastdl", copy, ignore=shutil.ignore_patterns("__pycache__"))
-    jit = "from fastdl.cpu._jit import helper, inline\n"
-    (copy / "cpu/inner.py").write_text(f"{jit}inner = inline(lambda: 1)\n")
-    outer = f"{jit}from fastdl.cpu.inner import inner\n@helper\ndef outer():\n    return inner()\n"
-    (copy / "cpu/outer.py").write_text(outer)
-    return copy
+def test_a_seed_gives_the_same_bits_on_one_thread_and_two(threaded):
+    calls = threaded["calls"]
+    assert [name for name in ENTRIES if not calls[name]["same"]] == []
+    serial = {n for n in ENTRIES if "n_jobs" in ENTRIES[n].parameters and not calls[n]["threaded"]}
+    assert {name for name in serial if not name.endswith("inverse_transform")} == {
+        "SparseCoder.fit",
+        "autoencoder.Loss.decode",
+    }
 
 
-def answer_and_cache_hits(package, **environment):
-    code = "from fastdl.cpu.outer import outer; print(outer(), len(outer.stats.cache_hits))"
-    environment = {"NUMBA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": "1"} | environment
-    return run_python(code, cwd=package.parent, **environment)
+def test_nothing_is_left_to_compile_after_precompile(threaded):
+    assert threaded["missed"] == []
 
 
-def test_the_cache_is_used_but_never_stale_or_fatal(package):
-    assert answer_and_cache_hits(package) == "1 0"
-    assert answer_and_cache_hits(package) == "1 1"
-
-    helper = package / "cpu/inner.py"
-    helper.write_text(helper.read_text().replace("1)", "2)"))
-    assert answer_and_cache_hits(package) == "2 0"
-
-    (entry,) = package.rglob("*.nbc")
-    os.truncate(entry, 100)
-    assert answer_and_cache_hits(package) == "2 0"
-
-
-def test_no_writable_cache_folder(package):
-    # Files where the folders should be stop even root, whom permissions would not.
-    blocked = package / "cpu/__pycache__"
-    blocked.touch()
-    assert answer_and_cache_hits(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "1 0"
+@pytest.mark.parametrize(
+    ("families", "options", "name"),
+    [(["omp"], {}, "family"), ([], {"dtype": int}, "dtype"), ([], {"parallel": 1}, "parallel")],
+)
+def test_precompile_refuses_bad_arguments(families, options, name):
+    with pytest.raises((TypeError, ValueError), match=f"{name} must"):
+        fastdl.precompile(*families, **options)

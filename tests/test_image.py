@@ -20,7 +20,7 @@ from fastdl.image import (
     learn_dictionary,
     overcomplete_dct,
 )
-from tests.support import FAULTS, FORMS, assert_close
+from tests.support import assert_close
 
 GREY = data.camera()[100:228, 180:308]
 COLOUR = data.astronaut()[60:156, 160:256]
@@ -180,14 +180,6 @@ def test_units_do_not_matter(restorer, scale, offset):
     assert_close((restorer(SMALL * scale + offset) - offset) / scale, restorer(SMALL), 1e-3)
 
 
-@both
-@pytest.mark.parametrize("form", FORMS)
-def test_input_forms(restorer, form, tmp_path):
-    image = FORMS[form](SMALL.copy(), tmp_path)
-    assert np.abs(restorer(image) - restorer(SMALL)).max() <= 0.5
-    np.testing.assert_array_equal(np.asarray(image, float), SMALL)
-
-
 @pytest.mark.parametrize("kind", [np.uint8, np.int16, np.uint64, np.float16, np.float32])
 def test_the_dtype_is_kept_and_never_wraps(kind):
     top = np.iinfo(kind).max if np.issubdtype(kind, np.integer) else np.finfo(kind).max
@@ -195,16 +187,6 @@ def test_the_dtype_is_kept_and_never_wraps(kind):
     for result in (denoise(image, float(top) / 10), inpaint(image, scattered(image.shape))):
         assert result.dtype == kind
         assert np.mean(np.abs(result.astype(float) - image)) < float(top) / 20
-
-
-@both
-@pytest.mark.parametrize("fault", FAULTS)
-def test_faulty_images_are_refused(restorer, fault):
-    spoiled = FAULTS[fault](SMALL)
-    if fault in ("NaN", "infinity"):
-        spoiled[-5:] = spoiled[-1, -1]
-    with pytest.raises((ValueError, TypeError), match="channel_axis" if fault == "2-D" else fault):
-        restorer(spoiled)
 
 
 @both

@@ -13,7 +13,7 @@ from fastdl.datasets import fixed_sparsity_codes, random_dictionary
 from fastdl.learning import State
 from fastdl.metrics import atom_error, recovery_rate
 
-from .support import FAULTS, FORMS, TOLERANCE, assert_close
+from .support import TOLERANCE, assert_close
 
 TETRAHEDRON = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) / np.sqrt(3)
 
@@ -328,23 +328,6 @@ def test_many_atoms_need_no_square_table(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12_000**2
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_input_forms(rng, tmp_path, form):
-    samples = rng.integers(256, size=(30, 5)).astype(np.float64)
-    brought = FORMS[form](samples.copy(), tmp_path)
-    np.testing.assert_array_equal(steps(5, brought, 4).dictionary, steps(5, samples, 4).dictionary)
-    np.testing.assert_array_equal(np.asarray(brought, np.float64), samples)
-
-
-@pytest.mark.parametrize("fault", sorted(FAULTS.keys() - {"masked"}))
-def test_faulty_arrays(rng, fault):
-    samples = rng.normal(size=(4, 4))
-    with pytest.raises((ValueError, TypeError), match=f"samples.*{fault}"):
-        learn(FAULTS[fault](samples), 4)
-    with pytest.raises((ValueError, TypeError), match=f"dict_init.*{fault}"):
-        learn(samples, 4, dict_init=FAULTS[fault](samples))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What every entry point of the sphere promises about input, threads and memory."""
+"""What every entry point of the sphere promises about threads, pickling and memory."""
 
 import pickle
 
@@ -7,7 +7,7 @@ import pytest
 
 from fastdl.datasets import bernoulli_gaussian_codes
 from fastdl.sphere import LogCosh, minimize, recover
-from tests.support import FAULTS, FORMS, run_python
+from tests.support import run_python
 
 CALLS = {
     "LogCosh": lambda y, **options: LogCosh(y, 0.1, **options).hessian(np.ones(np.shape(y)[-1])),
@@ -19,21 +19,6 @@ CALLS = {
 @pytest.fixture
 def clean(rng):
     return 1.0 * (rng.integers(1, 60, (400, 3)) * (rng.random((400, 3)) < 0.3)) @ np.tri(3)
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("call", CALLS)
-def test_any_form_gives_the_same_answer(call, form, clean, tmp_path):
-    given = FORMS[form](clean, tmp_path)
-    np.testing.assert_array_equal(CALLS[call](given), CALLS[call](clean))
-    np.testing.assert_array_equal(np.asarray(given, float), clean)
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("call", CALLS)
-def test_bad_samples_are_refused(call, fault, clean):
-    with pytest.raises((TypeError, ValueError), match=f"samples.*{fault}"):
-        CALLS[call](FAULTS[fault](clean))
 
 
 @pytest.mark.parametrize("call", CALLS)
