@@ -241,3 +241,20 @@ def test_example(tmp_path, capsys):
     assert psnr["denoised"] > psnr["noisy"] + 5
     assert psnr["inpainted"] > psnr["damaged"] + 15
     assert (tmp_path / "restore.png").exists()
+
+
+def test_a_hot_pixel_does_not_spoil_the_inpainting_elsewhere(rng):
+    clean = np.tile([0.0, 0, 90, 90], (48, 12))
+    mask = rng.random(clean.shape) < 0.8
+    clean[0, 0], mask[0, 0] = 1e12, True
+    restored = inpaint(clean * mask, mask)
+    assert restored[0, 0] == 1e12
+    assert np.abs(restored - clean)[16:, 16:].mean() < 2
+
+
+def test_denoise_warns_if_a_no_data_value_swamps_the_noise(rng):
+    noisy = rng.normal(100, 10, (16, 16))
+    noisy[:2] = -3.4e38
+    with pytest.warns(UserWarning, match="missing data") as caught:
+        denoise(noisy, 10)
+    assert caught[0].filename == __file__

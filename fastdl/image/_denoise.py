@@ -1,6 +1,7 @@
 """Removing white noise by sparse codes of overlapping patches."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -143,6 +144,8 @@ class _Whitened:
             sigmas = channel_sigmas(pixels) if sigma is None else _checked(sigma, pixels.shape[2])
         centres, radii = layout.value_ranges(pixels)
         self.channels = np.flatnonzero((sigmas > radii / _FLOAT64_RANGE) & (radii > 0))
+        for c in np.flatnonzero((sigmas > 0) & (sigmas <= radii / _FLOAT64_RANGE)):
+            _warn_if_swamped(pixels[..., c], sigmas[c])
         self._pixels, self._centres = pixels, centres[self.channels]
         radii = radii[self.channels]
         # Noise far above the range smooths no more, and would push the values towards underflow.
@@ -168,6 +171,17 @@ class _Whitened:
     def learn(self, model: Model) -> Any:
         patches = model.sample(self.read, len(self.channels))
         return model.with_basis(model.learn(patches, self.energy(model.size, _LEARNING_MARGIN)))
+
+
+def _warn_if_swamped(plane: Any, sigma: float) -> None:
+    """Warn if noise that shows in the usual values is rounding error beside the largest."""
+    usual = np.quantile(np.abs(plane[:: len(plane) // 64 + 1].astype(np.float64)), 0.25)
+    if 0 < usual / _FLOAT32_RANGE < sigma:
+        warnings.warn(
+            f"a channel was left as it is, because its values span over {_FLOAT64_RANGE:g} times "
+            "its noise; if some stand for missing data, fill them with inpaint first",
+            stacklevel=4,
+        )
 
 
 def _checked(sigma: Any, n_channels: int) -> Any:

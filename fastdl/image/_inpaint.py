@@ -74,14 +74,16 @@ def inpaint(
     observed = _checked_mask(mask, array.shape, pixels.shape, channel_axis)
     model = Model(pixels.shape, dictionary, patch_size, n_atoms, random_state, backend, n_jobs)
     blocks = tiles(layout.grid(pixels.shape, model.size, 1), model.size)
-    centres, radii = layout.value_ranges(pixels, observed)
+    # One hot pixel would otherwise take all the precision of the float32 guess.
+    centres, radii = layout.value_ranges(pixels, observed, trim=True)
     if observed.all():
         return layout.editable_copy(array)
 
     scales = np.where(radii > 0, radii, radii.max() or 1)
     guess = np.moveaxis(np.empty((pixels.shape[2], *pixels.shape[:2]), np.float32), 0, -1)
     for block in (tile.block for tile in blocks):
-        guess[block] = (np.where(observed[block], pixels[block], centres) - centres) / scales
+        offsets = np.where(observed[block], pixels[block], centres) - centres
+        guess[block] = offsets.clip(-radii, radii) / scales
     for c in range(pixels.shape[2]):
         _fill_smoothly(guess[..., c], observed[..., c])
     _refine(model, guess, observed, scales, verbose)
@@ -98,11 +100,9 @@ def _checked_mask(
     mask: Any, given_shape: tuple[int, ...], shape: tuple[int, ...], channel_axis: int | None
 ) -> Any:
     """The mask as a boolean view of (rows, columns, channels) `shape`."""
-    array = layout.host_image(mask, "mask")
+    array = check.require_flags(layout.host_image(mask, "mask"), "mask")
     if array.shape not in (given_shape, shape[:2]):
         raise ValueError(f"mask has shape {array.shape}, but image has shape {given_shape}")
-    if array.dtype != bool and not ((array == 0) | (array == 1)).all():
-        raise ValueError("mask must hold only True and False, or 1 and 0")
     observed = layout.channels_last(array, channel_axis if array.ndim == 3 else None)
     if not all(observed[..., c].any() for c in range(observed.shape[2])):
         raise ValueError("mask leaves a channel with no observed pixel; True means observed")

@@ -10,6 +10,10 @@ from fastdl import _validation as check
 PatchSize: TypeAlias = int | tuple[int, int]
 Size: TypeAlias = tuple[int, int]
 
+_PROBED_VALUES = 2**16
+# A value is very far from the rest at this many times their range.
+_REACH = 100
+
 
 def channels_last(array: Any, channel_axis: int | None) -> Any:
     """A (rows, columns, channels) view."""
@@ -34,13 +38,21 @@ def finite_image(image: Any) -> Any:
     return array
 
 
-def value_ranges(pixels: Any, observed: Any = None) -> tuple[Any, Any]:
-    """The middle of each channel's values, and how far they lie from it."""
+def value_ranges(pixels: Any, observed: Any = None, *, trim: bool = False) -> tuple[Any, Any]:
+    """The middle of each channel's values, and how far they lie from it.
+
+    With `trim`, that leaves out a few values that lie very far from the rest.
+    """
     halves = np.empty((2, pixels.shape[2]))
     for c in range(pixels.shape[2]):
         values = pixels[..., c] if observed is None else pixels[..., c][observed[..., c]]
         halves[:, c] = float(values.min()) / 2, float(values.max()) / 2
-    check.require_finite(np.abs(halves).max(), "image, where observed,")
+        check.require_finite(np.abs(halves[:, c]).max(), "image, where observed,")
+        if trim:
+            some = values.flat[:: values.size // _PROBED_VALUES + 1] / np.float64(2)
+            low, high = np.quantile(some, [0.01, 0.99], method="nearest").tolist()
+            if reach := _REACH * (high - low):
+                halves[:, c] = halves[:, c].clip(low - reach, high + reach)
     return halves[1] + halves[0], halves[1] - halves[0]
 
 
