@@ -73,7 +73,8 @@ def start(
     state = State(atoms, xp.zeros((h, 1), dtype), atoms, xp.zeros(h, dtype), scale, seed, warm_up)
     if warm_up and isinstance(problem.rule, Lasso) and h >= n:
         # Differences leave out a common offset, which one atom takes care of.
-        spread = typical_norm(backend.to_host(samples / 2 - xp.roll(samples, 1, axis=0) / 2))
+        halves = backend.to_host(samples) / 2
+        spread = typical_norm(halves - np.roll(halves, 1, axis=0))
         alpha = _WARM_ALPHA * spread * math.sqrt(2 / max(n, 20))
         state.warm_alpha = alpha if 0 < problem.rule.alpha < alpha / 4 else 0.0
     return state
