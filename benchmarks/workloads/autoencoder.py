@@ -36,18 +36,26 @@ def spread(values, supports, h):
     return csr_array((values.ravel(), supports.ravel(), starts), (len(supports), h)).T
 
 
-def proxy_factors(y, w, supports, bias, xp):
+def proxy_factors(y, w, squares, supports, bias):
     """r, and each active row's multiples of r, y and itself."""
     rows = w[supports]
     z = (rows @ y[:, :, None])[..., 0]
     r = ((z - bias)[:, None] @ rows)[:, 0] - SCALE * y
-    size = xp.einsum("ij,ij->i", w, w)[supports].sum(axis=1, keepdims=True)
+    size = squares[supports].sum(axis=1, keepdims=True)
     own = LAMBDA1 + LAMBDA2 * (z * z).sum(axis=1, keepdims=True)
     return r, z - bias, (rows @ r[:, :, None])[..., 0] + LAMBDA2 * size * z, own + 0 * z
 
 
+def batches(supports, n, entries):
+    """Slices whose gathered rows stay in the cache, which beats one batch of everything."""
+    step = max(entries // (supports.shape[1] * n), 1)
+    return [slice(start, start + step) for start in range(0, len(supports), step)]
+
+
 def numpy_proxy(y, w, supports, bias):
-    r, of_r, of_y, own = proxy_factors(y, w, supports, bias, np)
+    squares, parts = np.einsum("ij,ij->i", w, w), batches(supports, w.shape[1], 2**19)
+    factors = (proxy_factors(y[part], w, squares, supports[part], bias) for part in parts)
+    r, of_r, of_y, own = map(np.concatenate, zip(*factors, strict=True))
     total = spread(of_r, supports, len(w)) @ r + spread(of_y, supports, len(w)) @ y
     return (total + np.bincount(supports.ravel(), own.ravel(), len(w))[:, None] * w) / len(y)
 
@@ -55,7 +63,7 @@ def numpy_proxy(y, w, supports, bias):
 def jax_proxy(y, w, supports, bias):
     import jax.numpy as jnp
 
-    r, of_r, of_y, own = proxy_factors(y, w, supports, bias, jnp)
+    r, of_r, of_y, own = proxy_factors(y, w, (w * w).sum(axis=1), supports, bias)
     rows = of_r[..., None] * r[:, None] + of_y[..., None] * y[:, None]
     return (w * jnp.zeros(len(w)).at[supports].add(own)[:, None]).at[supports].add(rows) / len(y)
 
@@ -121,13 +129,13 @@ def numpy_rows(w, a, bias):
 
 def numpy_decompose(weights, truth, supports, bias):
     h, n = weights.shape
-    alpha, beta, error = np.zeros(h), np.zeros(h), np.zeros((h, n))
-    # Batches of a few megabytes stay in the cache, and beat one batch of everything.
-    for part in np.array_split(supports, supports.size * n // 2**19 + 1):
-        of_w, of_a, rows = numpy_rows(weights[part], truth[part], bias)
-        alpha += np.bincount(part.ravel(), of_w.ravel(), h)
-        beta += np.bincount(part.ravel(), of_a.ravel(), h)
-        error += spread(np.ones(part.size), part.reshape(-1, 1), h) @ rows.reshape(-1, n)
+    alpha, beta, error = np.empty(supports.shape), np.empty(supports.shape), np.zeros((h, n))
+    # Each batch adds up a whole table of e, so a batch is no smaller than that.
+    for part in batches(supports, n, max(2**17, weights.size)):
+        atoms = supports[part]
+        alpha[part], beta[part], rows = numpy_rows(weights[atoms], truth[atoms], bias)
+        error += spread(np.ones(atoms.size), atoms.reshape(-1, 1), h) @ rows.reshape(-1, n)
+    alpha, beta = (np.bincount(supports.ravel(), each.ravel(), h) for each in (alpha, beta))
     return alpha / len(supports), beta / len(supports), error / len(supports)
 
 
