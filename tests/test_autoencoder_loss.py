@@ -154,6 +154,14 @@ def test_decomposition_matches_the_reference_at_any_shape(n, h, density, formula
     assert_decomposes_like_the_reference("cpu", weights, supports, bias=bias, formula=formula)
 
 
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_decomposition_of_supports_that_meet_each_pair_often(dtype, formula, rng):
+    _, weights, bias, supports = problem(rng, n_samples=200, n=130, h=11, dtype=dtype)
+    assert_decomposes_like_the_reference("cpu", weights, supports, bias=bias, formula=formula)
+    with pytest.raises(OverflowError, match="overflows"):
+        decompose(weights * np.finfo(dtype).max ** 0.6, weights, supports, m1=0, m2=1)
+
+
 def test_results_do_not_depend_on_the_thread_count(rng):
     samples, weights, bias, supports = problem(rng, 3000, 20, 70, np.float32)
 

@@ -217,6 +217,7 @@ class Passes:
         self._supports = supports
         self._n_jobs = n_jobs
 
+    @np.errstate(over="ignore", invalid="ignore")  # An overflow shows in the result.
     def _run(self, weights: Any, network: Network, gradient: bool, residuals: Any) -> Sums:
         (n_samples, n), dtype, gated = self._samples.shape, weights.dtype, self._supports is None
         starts, atoms = map(read_only, _NO_SUPPORTS if self._supports is None else self._supports)

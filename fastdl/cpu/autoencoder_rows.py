@@ -32,28 +32,35 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
 @inline
 def copy_padded(source: Any, target: Any) -> Any:
     """Copy a row into a padded one, and return its squared norm."""
-    square = simd.zeros(target)
+    square, whole = simd.zeros(target), len(source) & -simd.lanes(target)
     for f in range(0, len(target), simd.lanes(target)):
-        vector = simd.load_first(source, f, len(source) - f)
+        vector = simd.load(source, f) if f < whole else simd.load_first(source, f, len(source) - f)
         simd.store(target, f, vector)
         square += vector * vector
     return simd.total(square)
 
 
-@helper
-def fill_table(rows: Any, table: Any, squares: Any) -> None:
-    """rows: (h, n), table: (h + 1, padded n), squares: (h + 1,) for the squared norms."""
+@inline
+def _copy_rows(rows: Any, table: Any, squares: Any) -> None:
     for j in range(len(rows)):
         squares[j] = copy_padded(rows[j], table[j])
     squares[-1] = copy_padded(rows[0, :0], table[-1])
 
 
-def padded_table(rows: Any) -> tuple[Any, Any]:
-    """The table of `rows`, and the squared norm of each of its rows."""
-    table = aligned((len(rows) + 1, rows.shape[1]), rows.dtype)
-    squares = np.empty(len(table), rows.dtype)
-    fill_table(rows, table, squares)
-    return table, squares
+@helper
+def fill_table(rows: Any, table: Any, squares: Any) -> None:
+    """rows: (h, n), table: (h + 1, padded n), squares: (h + 1,) for the squared norms."""
+    _copy_rows(rows, table, squares)
+
+
+def padded_table(*matrices: Any) -> tuple[Any, Any]:
+    """The tables of matrices of one shape, end to end, and the squared norm of each row."""
+    h, n = matrices[0].shape
+    tables = aligned((len(matrices), h + 1, n), matrices[0].dtype)
+    squares = np.empty(tables.shape[:2], tables.dtype)
+    for arrays in zip(matrices, tables, squares, strict=True):
+        fill_table(*arrays)
+    return tables.reshape(squares.size, -1), squares.reshape(-1)
 
 
 @inline
@@ -78,7 +85,7 @@ def dot_four(table: Any, rows: Any, x: Any) -> Any:
         s1 += simd.load(table, (rows[1], f)) * vector
         s2 += simd.load(table, (rows[2], f)) * vector
         s3 += simd.load(table, (rows[3], f)) * vector
-    return simd.total(s0), simd.total(s1), simd.total(s2), simd.total(s3)
+    return simd.totals(s0, s1, s2, s3)
 
 
 @inline
