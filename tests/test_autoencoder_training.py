@@ -1,12 +1,13 @@
 """Training, the paper's descent, its data and theorems, and the examples."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from examples import autoencoder_digits, autoencoder_scaling, autoencoder_tables
 from fastdl import autoencoder, datasets, metrics, reference
-from fastdl._backends import Binding
 from fastdl.autoencoder import full_batch_descent, train
 from fastdl.solvers import autoencoder as solver
 from fastdl.solvers import reseeding
@@ -72,22 +73,21 @@ def test_a_round_matches_the_reference(backend, rng):
     assert_close(found.dictionary, expected.dictionary, 1e-6)
 
 
-def test_a_saved_state_resumes_exactly(tmp_path):
-    samples, _, _ = planted()
-    binding = Binding(samples, None, None)
-    problem, passes = (
-        solver.Problem(48, "adam", 0.3, 0.4, True, False, True),
-        binding.passes("autoencoder"),
-    )
-    state = train(samples, 48, callback=stop, random_state=0).state
-    np.savez(tmp_path / "state.npz", **vars(state))
+@pytest.mark.parametrize("known", [False, True], ids=["blind", "supports"])
+def test_stopping_and_resuming_equals_one_run(known, dtype, tmp_path):
+    samples, truth, codes = planted()
+    run = partial(train, samples.astype(dtype), 48, supports=codes if known else None)
+    seen, start = [], {"init": truth[np.arange(48) % 36], "random_state": 0}
+    whole = run(**start, callback=lambda info: seen.append(info["state"]))
+    np.savez(tmp_path / "state.npz", **vars(run(**start, callback=stop).state))
     with np.load(tmp_path / "state.npz") as file:
         restored = solver.State(**file)
-    for each in (state, restored):
-        for rows in np.arange(len(samples)).reshape(30, -1):
-            solver.step(binding.backend, passes, rows, problem, each, 128)
-    assert state.n_rounds == 2
-    np.testing.assert_array_equal(state.weights, restored.weights)
+    for state in (restored, seen[14], seen[14]):  # Resuming leaves a state as it was.
+        rest = run(state=state)
+        np.testing.assert_array_equal(rest.dictionary, whole.dictionary)
+        np.testing.assert_array_equal(
+            rest.history["error"], whole.history["error"][state.n_rounds :]
+        )
 
 
 def test_stopping_early_warns():
@@ -113,15 +113,32 @@ def test_bad_arguments_are_refused_by_name(options):
         train(**{"samples": np.eye(3), "n_atoms": 2} | options)
 
 
-def test_reseeding_picks_stale_atoms_and_distinct_directions():
-    atoms, usage = np.eye(3)[[0, 1, 0, 2]] * [[1], [1], [-1], [1]], np.array([9, 10, 11, 0])
-    assert reseeding.stale_atoms(reference, atoms, usage, signed=True).tolist() == [3, 0]
-    assert reseeding.stale_atoms(reference, atoms, usage, signed=False).tolist() == [3]
-    residuals = np.array([[0, 1.0], [3, 0], [-2, 0], [0, 0]])
-    assert reseeding.new_directions(reference, residuals, 3, signed=True).tolist() == [
-        [1, 0],
-        [0, 1],
-    ]
+def test_trades_spare_a_rare_atom_and_count_each_residual_once():
+    atoms, energy = np.eye(4)[[0, 1, 0]] * [[1], [1], [-1]], np.array([50.0, 9, 60])
+    residuals = np.eye(4)[[2, 2, 3, 3]] * [[4], [-4], [2], [2]]
+
+    def trades(signed, shrink=0):
+        costs = reseeding.removal_costs(np, atoms, energy, signed=signed)
+        gains = reseeding.gains(np, np.sign(residuals), residuals, shrink, signed=signed)
+        return [part.tolist() for part in reseeding.trades(reference, costs, gains)]
+
+    assert trades(signed=True) == [[0], [0]]
+    assert trades(signed=False) == trades(signed=True, shrink=4) == [[], []]
+
+
+@pytest.mark.parametrize("batch_size", [None, 32])
+def test_reseeding_frees_duplicates(batch_size):
+    samples, truth, _ = planted()
+    options = {"init": truth[np.arange(48) % 36], "batch_size": batch_size, "random_state": 0}
+    assert metrics.recovery_rate(train(samples, 48, **options).dictionary, truth) == 1
+    assert metrics.recovery_rate(train(samples, 48, reseed=False, **options).dictionary, truth) < 1
+
+
+def test_reseeding_spares_rare_atoms(rng):
+    truth, shape = datasets.random_dictionary(128, 64, random_state=0), (10_240, 128)
+    ranks = np.argsort(np.linspace(0, np.log(30), 128) - rng.gumbel(size=shape)).argsort()
+    found = train(np.float32((ranks < 3) * rng.normal(size=shape) @ truth), 128, random_state=1)
+    assert metrics.recovery_rate(found.dictionary, truth, 0.95) > 0.9
 
 
 def test_descent_shrinks_a_long_first_step_and_reaches_a_zero(backend):

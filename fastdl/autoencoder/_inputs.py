@@ -13,12 +13,6 @@ from fastdl._protocols.autoencoder import Supports
 FORMULAS = ("exact", "published")
 
 
-def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
 def loss_terms(scale: float, lambda1: float, lambda2: float, formula: str) -> dict[str, Any]:
     """The fields of `Network` that shape the loss."""
     return {

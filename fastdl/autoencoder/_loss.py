@@ -70,8 +70,8 @@ class Loss:
         self._bias = check.host_array(bias, "bias", (0, 1)).copy()
         self._options: dict[str, Any] = _inputs.loss_terms(scale, lambda1, lambda2, formula) | {
             "relative_bias": check.number(relative_bias, "relative_bias", at_least=0),
-            "mirrored": _inputs.flag(mirrored, "mirrored"),
-            "output_relu": _inputs.flag(output_relu, "output_relu"),
+            "mirrored": check.flag(mirrored, "mirrored"),
+            "output_relu": check.flag(output_relu, "output_relu"),
         }
         if mirrored and self._bias.min() < 0:
             raise ValueError("bias must not be negative with mirrored units")

@@ -1,8 +1,7 @@
 """Training the autoencoder: adaptive steps on unit rows, in rounds that end with reseeding."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from fastdl._protocols import Array, Backend
 from fastdl._protocols.autoencoder import Network, Passes
 from fastdl._results import Monitor
 from fastdl.solvers import minibatches, reseeding
+from fastdl.solvers.resuming import Resumable
 
 # How much of the last mean gradient each optimiser keeps.
 MOMENTUM = {"adam": 0.7, "rmsprop": 0.0}
@@ -20,6 +20,9 @@ _ROUND_BATCHES = 20
 _COLD = 1 / 256
 # On data without a true dictionary reseeding would never end, so it has this many rounds.
 _RESEEDING_ROUNDS = 30
+# Passes count a unit's firings, but not their size. The units worth moving fire mostly by chance,
+# just over the bias, so a firing is priced at this share of the average one.
+_FIRING_WORTH = 0.3
 # Long steps shake apart pairs of units that share two atoms, which takes a while.
 _HOT_ROUNDS = 12
 # An atom that moves further than this in a round is still on its way.
@@ -55,7 +58,7 @@ class Problem:
 
 
 @dataclass(eq=False)
-class State:
+class State(Resumable):
     """Where training stands: only arrays and numbers, from which it resumes exactly.
 
     ``np.savez(file, **vars(state))`` saves it and ``State(**np.load(file))`` restores it.
@@ -104,16 +107,6 @@ class State:
     n_steps: int = 0
     n_rounds: int = 0
 
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type in (int, float):  # A file gives them back as arrays.
-                setattr(self, field.name, field.type(getattr(self, field.name)))
-
-    def moved(self, convert: Callable[[Array], Array]) -> "State":
-        """A copy with each array converted. Steps replace arrays, and never write to them."""
-        arrays = {k: convert(v) for k, v in vars(self).items() if not isinstance(v, int | float)}
-        return replace(self, **arrays)
-
 
 def start(xp: Any, weights: Array, scale: float, seed: int) -> State:
     """The state before the first step, from unit rows."""
@@ -138,13 +131,29 @@ def _descend(xp: Any, state: State, problem: Problem, gradient: Array, share: fl
     state.weights = weights / xp.sqrt(_row_dots(xp, weights, weights))
 
 
+def _trades(backend: Backend, batch: Passes, problem: Problem, state: State) -> tuple[Array, Array]:
+    """The units that are worth moving, going by this batch, and their new rows."""
+    xp, signed, network = backend.xp, problem.mirrored, problem.network(backend.xp, state)
+    missed = -batch.residuals(state.weights, network)
+    output = batch.residuals(state.weights, replace(network, scale=0.0))
+    # In a small batch, residuals that agree by chance would seem to speak for many samples.
+    total = _row_dots(xp, output, output).sum() * max(problem.usual_batch / len(output), 1)
+    energy = state.usage * (_FIRING_WORTH * total / xp.maximum(state.usage.sum(), 1))
+    costs = reseeding.removal_costs(xp, state.weights, energy, signed=signed)
+    norms = xp.sqrt(_row_dots(xp, missed, missed))
+    worst = xp.argsort(-norms[:, 0])[: reseeding.pool_size(len(missed))]
+    missed, targets = missed[worst], missed[worst] + output[worst]
+    directions = missed / xp.maximum(norms[worst], np.finfo(norms.dtype).tiny)
+    # What lies below the bias no unit can restore, however often it is missed.
+    shrink = problem.relative_bias * xp.sqrt(_row_dots(xp, targets, targets)).T
+    candidates = directions[: reseeding.MAX_CANDIDATES]
+    gains = reseeding.gains(xp, candidates, missed, shrink, signed=signed)
+    rows, chosen = reseeding.trades(backend, costs, gains)
+    return rows, candidates[chosen]
+
+
 def _reseed(backend: Backend, batch: Passes, problem: Problem, state: State) -> int:
-    stale = reseeding.stale_atoms(backend, state.weights, state.usage, signed=problem.mirrored)
-    if len(stale) == 0:
-        return 0
-    missed = -batch.residuals(state.weights, problem.network(backend.xp, state))
-    directions = reseeding.new_directions(backend, missed, len(stale), signed=problem.mirrored)
-    rows = backend.asarray(stale[: len(directions)])
+    rows, directions = _trades(backend, batch, problem, state)
     for name, value in (("weights", directions), ("mean", 0), ("square", 0), ("age", 0)):
         array = getattr(state, name).copy()
         array[rows] = value
@@ -238,5 +247,5 @@ def fit(
 
 
 def _snapshot(backend: Backend, state: State) -> dict[str, Any]:
-    copy = state.moved(lambda array: backend.to_host(array).copy())
+    copy = state.snapshot(backend)
     return {"dictionary": copy.weights, "state": copy}

@@ -1,4 +1,8 @@
-"""Finding atoms that are dead or repeat another, and new directions for them."""
+"""Trading atoms that do little for directions that the worst residuals share.
+
+Gradient steps cannot free an atom that is dead, repeats another, or sits between two true ones.
+Weighing each trade, unlike a fixed rule, spares atoms that are rare or coherent but needed.
+"""
 
 from typing import Any
 
@@ -6,15 +10,22 @@ import numpy as np
 
 from fastdl._protocols import Array, Backend
 
+MAX_CANDIDATES = 256
 _BLOCK_ENTRIES = 2**22
-# An atom is dead if it is used less than this share of the median.
-_RARE = 0.6
-# Two atoms, or two new directions, count as one above these cosines.
-_SAME_ATOM = 0.8
-_SAME_DIRECTION = 0.5
+# The squared cosine above which a residual would take up a candidate.
+_ALIGNED = 0.25
+# A candidate fits its own residual perfectly, which says little about other samples.
+_OWN_SHARE = 0.1
+# What any trade must gain, beside the mean energy of an atom.
+_LEAST_GAIN = 1e-4
 
 
-def overlap_with_earlier(xp: Any, rows: Array, signed: bool) -> Array:
+def pool_size(n_samples: int) -> int:
+    """How many of the worst residuals judge the candidates."""
+    return max(n_samples // 10, 128)
+
+
+def _overlap_with_earlier(xp: Any, rows: Array, signed: bool) -> Array:
     """Each unit row's largest cosine with one before it, in magnitude if `signed`; at least 0."""
     step = max(1, _BLOCK_ENTRIES // len(rows))
     nearest = []
@@ -24,22 +35,38 @@ def overlap_with_earlier(xp: Any, rows: Array, signed: bool) -> Array:
     return xp.concatenate(nearest)
 
 
-def stale_atoms(backend: Backend, atoms: Array, usage: Array, *, signed: bool) -> Any:
-    """The atoms that are hardly used, or repeat a more used one: host indices, least used first."""
-    usage = backend.to_host(usage)
-    order = np.argsort(-usage, kind="stable")
-    overlap = overlap_with_earlier(backend.xp, atoms[backend.asarray(order)], signed)
-    stale = (backend.to_host(overlap) > _SAME_ATOM) | (usage[order] <= _RARE * np.median(usage))
-    return order[stale][::-1]
+def removal_costs(xp: Any, atoms: Array, energy: Array, *, signed: bool) -> Array:
+    """The error that each atom's loss would add, if the nearest stronger atom stood in for it."""
+    order = xp.argsort(-energy)
+    costs = xp.empty_like(energy)
+    costs[order] = xp.maximum(1 - _overlap_with_earlier(xp, atoms[order], signed) ** 2, 0)
+    return costs * energy + _LEAST_GAIN * energy.mean()
 
 
-def new_directions(backend: Backend, residuals: Array, count: int, *, signed: bool) -> Array:
-    """At most `count` unit rows, no two alike, along the largest residuals."""
-    xp = backend.xp
-    norms = xp.sqrt(xp.einsum("ij,ij->i", residuals, residuals))
-    worst = xp.argsort(-norms)[: 4 * count]
-    worst = worst[norms[worst] > 0]
-    directions = residuals[worst] / norms[worst, None]
-    if len(directions) == 0:
-        return directions
-    return directions[overlap_with_earlier(xp, directions, signed) < _SAME_DIRECTION][:count]
+def gains(xp: Any, candidates: Array, residuals: Array, shrink: Any, *, signed: bool) -> Array:
+    """How much of each residual's squared norm (columns) each candidate (rows) would remove.
+
+    Candidate i is made from residual i. The coder takes `shrink` off a weight.
+    """
+    weights = candidates @ residuals.T
+    weights = xp.abs(weights) if signed else xp.maximum(weights, 0)
+    helped = weights**2 > _ALIGNED * xp.einsum("ij,ij->i", residuals, residuals)
+    removed = xp.maximum(weights - shrink, 0) ** 2 * helped
+    own = xp.arange(len(candidates))
+    removed[own, own] *= _OWN_SHARE
+    return removed
+
+
+def trades(backend: Backend, costs: Array, gains: Array) -> tuple[Array, Array]:
+    """The cheapest atoms, and candidates that gain more, counting each residual only once."""
+    costs, gains = backend.to_host(costs), backend.to_host(gains)
+    totals, weakest, chosen = gains.sum(axis=1), np.argsort(costs, kind="stable"), []
+    for atom in weakest[: len(totals)]:
+        best = totals.argmax()
+        if totals[best] <= costs[atom]:
+            break
+        chosen.append(best)
+        served = np.flatnonzero(gains[best])
+        totals -= gains[:, served].sum(axis=1)
+        gains[:, served], totals[best] = 0, 0
+    return backend.asarray(weakest[: len(chosen)]), backend.asarray(np.array(chosen, np.intp))

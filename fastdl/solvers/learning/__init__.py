@@ -186,5 +186,5 @@ def iterate(
 
 
 def _snapshot(backend: Backend, state: State) -> dict[str, Any]:
-    copy = state.moved(lambda array: backend.to_host(array).copy())
+    copy = state.snapshot(backend)
     return {"dictionary": copy.dictionary, "state": copy}

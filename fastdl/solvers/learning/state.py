@@ -1,8 +1,8 @@
 """What a learner is asked to do, and everything that it carries from one batch to the next."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastdl._protocols import Array
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
 from fastdl.solvers.minibatches import random_rows
+from fastdl.solvers.resuming import Resumable
 
 # The batches of the usual size in a round, which ends with reseeding and the test for stopping.
 ROUND = 4
@@ -38,7 +39,7 @@ class Problem:
 
 
 @dataclass(eq=False)
-class State:
+class State(Resumable):
     """Where learning stands: only arrays and numbers, from which it resumes exactly.
 
     ``np.savez(file, **vars(state))`` saves it and ``State(**np.load(file))`` restores it.
@@ -86,16 +87,6 @@ class State:
     round_loss: float = 0.0
     last_loss: float = 0.0
     warm_alpha: float = 0.0
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type in (int, float):  # A file gives them back as arrays.
-                setattr(self, field.name, field.type(getattr(self, field.name)))
-
-    def moved(self, convert: Callable[[Array], Array]) -> "State":
-        """A copy with each array converted. Solvers replace arrays, and never write to them."""
-        arrays = {k: convert(v) for k, v in vars(self).items() if not isinstance(v, int | float)}
-        return replace(self, **arrays)
 
     def generator(self) -> np.random.Generator:
         """The random numbers of the next step."""
