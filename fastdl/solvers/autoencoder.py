@@ -20,9 +20,14 @@ _ROUND_BATCHES = 20
 _COLD = 1 / 256
 # On data without a true dictionary reseeding would never end, so it has this many rounds.
 _RESEEDING_ROUNDS = 30
-# Passes count a unit's firings, but not their size. The units worth moving fire mostly by chance,
-# just over the bias, so a firing is priced at this share of the average one.
-_FIRING_WORTH = 0.3
+# No unit restores what lies below the bias. But a candidate is still a rough direction, so only
+# this share of the bias is taken off its gain.
+_SHRINK = 0.5
+# The share of an average firing's energy at which a unit's firings are priced.
+_PRICE = 0.7
+# A unit is worth nothing if it fires `_OFTEN` times as often as the average one, and `_TELLING` or
+# more firings in a batch have under `_BARELY` of the usual energy.
+_OFTEN, _TELLING, _BARELY = 1.6, 8, 0.15
 # Long steps shake apart pairs of units that share two atoms, which takes a while.
 _HOT_ROUNDS = 12
 # An atom that moves further than this in a round is still on its way.
@@ -131,23 +136,35 @@ def _descend(xp: Any, state: State, problem: Problem, gradient: Array, share: fl
     state.weights = weights / xp.sqrt(_row_dots(xp, weights, weights))
 
 
+def _caught(xp: Any, directions: Array, problem: Problem, state: State) -> Array:
+    """Which units sit between several atoms: they fire unusually often, but only just."""
+    squares = counts = 0
+    for part in reseeding.blocks(len(directions), problem.n_atoms):
+        z = directions[part] @ state.weights.T
+        a = xp.maximum((xp.abs(z) if problem.mirrored else z) - problem.relative_bias, 0)
+        squares, counts = squares + (a * a).sum(axis=0), counts + (a > 0).sum(axis=0)
+    barely = squares * xp.sum(counts) < _BARELY * counts * xp.sum(squares)
+    return barely & (counts >= _TELLING) & (state.usage > _OFTEN * state.usage.mean())
+
+
 def _trades(backend: Backend, batch: Passes, problem: Problem, state: State) -> tuple[Array, Array]:
     """The units that are worth moving, going by this batch, and their new rows."""
     xp, signed, network = backend.xp, problem.mirrored, problem.network(backend.xp, state)
     missed = -batch.residuals(state.weights, network)
     output = batch.residuals(state.weights, replace(network, scale=0.0))
+    targets, tiny = missed + output, np.finfo(missed.dtype).tiny
+    sizes, norms = (xp.sqrt(_row_dots(xp, rows, rows)) for rows in (targets, missed))
     # In a small batch, residuals that agree by chance would seem to speak for many samples.
     total = _row_dots(xp, output, output).sum() * max(problem.usual_batch / len(output), 1)
-    energy = state.usage * (_FIRING_WORTH * total / xp.maximum(state.usage.sum(), 1))
+    # The whole round's usage shares that out, because a rare unit may not fire on one batch.
+    energy = state.usage * (_PRICE * total / xp.maximum(state.usage.sum(), 1))
+    energy *= ~_caught(xp, targets / xp.maximum(sizes, tiny), problem, state)
     costs = reseeding.removal_costs(xp, state.weights, energy, signed=signed)
-    norms = xp.sqrt(_row_dots(xp, missed, missed))
     worst = xp.argsort(-norms[:, 0])[: reseeding.pool_size(len(missed))]
-    missed, targets = missed[worst], missed[worst] + output[worst]
-    directions = missed / xp.maximum(norms[worst], np.finfo(norms.dtype).tiny)
-    # What lies below the bias no unit can restore, however often it is missed.
-    shrink = problem.relative_bias * xp.sqrt(_row_dots(xp, targets, targets)).T
-    candidates = directions[: reseeding.MAX_CANDIDATES]
-    gains = reseeding.gains(xp, candidates, missed, shrink, signed=signed)
+    first = worst[: reseeding.MAX_CANDIDATES]
+    candidates = missed[first] / xp.maximum(norms[first], tiny)
+    shrink = _SHRINK * problem.relative_bias * sizes[worst].T
+    gains = reseeding.gains(xp, candidates, missed[worst], shrink, signed=signed)
     rows, chosen = reseeding.trades(backend, costs, gains)
     return rows, candidates[chosen]
 

@@ -4,6 +4,7 @@ Gradient steps cannot free an atom that is dead, repeats another, or sits betwee
 Weighing each trade, unlike a fixed rule, spares atoms that are rare or coherent but needed.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ _OWN_SHARE = 0.1
 _LEAST_GAIN = 1e-4
 
 
+def blocks(n_rows: int, n_atoms: int) -> Iterator[slice]:
+    """Slices of rows whose products with all the atoms take little memory."""
+    step = max(1, _BLOCK_ENTRIES // n_atoms)
+    return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
 def pool_size(n_samples: int) -> int:
     """How many of the worst residuals judge the candidates."""
     return max(n_samples // 10, 128)
@@ -27,10 +34,9 @@ def pool_size(n_samples: int) -> int:
 
 def _overlap_with_earlier(xp: Any, rows: Array, signed: bool) -> Array:
     """Each unit row's largest cosine with one before it, in magnitude if `signed`; at least 0."""
-    step = max(1, _BLOCK_ENTRIES // len(rows))
     nearest = []
-    for start in range(0, len(rows), step):
-        cosines = xp.tril(rows[start : start + step] @ rows[: start + step].T, start - 1)
+    for part in blocks(len(rows), len(rows)):
+        cosines = xp.tril(rows[part] @ rows[: part.stop].T, part.start - 1)
         nearest.append((xp.abs(cosines) if signed else cosines).max(axis=1))
     return xp.concatenate(nearest)
 

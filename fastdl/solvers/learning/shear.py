@@ -10,8 +10,9 @@ from typing import Any
 from fastdl._protocols import Array
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Fit, Passes
-from fastdl.solvers.learning.state import Problem, State, blocks
+from fastdl.solvers.learning.state import Problem, State
 from fastdl.solvers.learning.update import unit_rows
+from fastdl.solvers.reseeding import blocks
 
 _LEAST_SLOPE = 0.3
 # The partner must explain this much of an atom's company, or it is not worth a trial.
@@ -66,7 +67,7 @@ def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
     # The rest of the fit that comes with a unit of each atom's weight.
     company = (fit.product(atoms) - curvature * atoms) / xp.where(curvature > 0, curvature, 1)
     partners = xp.empty(len(atoms), xp.intp)
-    for rows in blocks(len(atoms)):
+    for rows in blocks(len(atoms), len(atoms)):
         slopes = xp.abs(company[rows] @ atoms.T)
         xp.fill_diagonal(slopes[:, rows], 0)
         partners[rows] = slopes.argmax(axis=1)

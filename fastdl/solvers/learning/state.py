@@ -1,8 +1,7 @@
 """What a learner is asked to do, and everything that it carries from one batch to the next."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from fastdl.solvers.resuming import Resumable
 
 # The batches of the usual size in a round, which ends with reseeding and the test for stopping.
 ROUND = 4
-_BLOCK_ENTRIES = 2**22
 # Zero samples make a batch grow to at most this many entries.
 _DILUTED_ENTRIES = 2**24
 
@@ -111,12 +109,6 @@ def diluted(problem: Problem, passes: Passes, n_features: int) -> Problem:
             dilution = min(probe.n_samples // max(count, 1), most // problem.usual_batch)
             return replace(problem, dilution=max(dilution, 1))
         size = min(8 * size, most)
-
-
-def blocks(n_atoms: int) -> Iterator[slice]:
-    """Slices of the atoms whose products with all the atoms take little memory."""
-    step = max(1, _BLOCK_ENTRIES // n_atoms)
-    return (slice(start, start + step) for start in range(0, n_atoms, step))
 
 
 def usual_sparsity(n_atoms: int, n_features: int) -> int:
