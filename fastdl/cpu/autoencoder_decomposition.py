@@ -196,7 +196,8 @@ class Passes:
         terms = network.scale, network.lambda1, network.lambda2, m1, m2 - m1**2
         model = table, pairs, squares, read_only(network.bias), np.array(terms, dtype)
         row_work = 4 * table.shape[1] * (meetings / len(sizes) + 4 * k)
-        total, tally = None, np.zeros((h + 1, 2))
+        total: Any = None
+        tally = np.zeros((h + 1, 2))
         for part in launches(len(sizes), max(row_work, 20_000)):
             count = part.stop - part.start
             n_chunks = chunk_count(count, row_work, shape[0] * shape[1])
