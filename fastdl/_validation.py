@@ -106,6 +106,14 @@ def host_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
     return array
 
 
+def unit_atoms(value: Any, name: str) -> Any:
+    """`value` as float64 host rows of unit norm, apart from any that are zero."""
+    atoms = host_array(value, name, 2).astype(np.float64, order="C")
+    largest = np.abs(atoms).max(axis=1, keepdims=True)
+    atoms /= np.where(largest > 0, largest, 1)
+    return atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1)
+
+
 def number(
     value: Any,
     name: str,

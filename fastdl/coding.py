@@ -275,9 +275,7 @@ def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
     for name in kind._fields:
         value = options.get(name)
         if name in ("positive", "order_recursive"):
-            if not isinstance(value, bool | np.bool_ | None):
-                raise TypeError(f"{name} must be True or False, not {value!r}")
-            fields[name] = bool(value)
+            fields[name] = value is not None and check.flag(value, name)
         elif name == "n_nonzero":
             default = max(n_features // 10, 1) if options.get("tol") is None else None
             fields[name] = default if value is None else check.integer(value, name)

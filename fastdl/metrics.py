@@ -33,13 +33,6 @@ class Matching(NamedTuple):
     error: Any
 
 
-def _unit_atoms(dictionary: ArrayLike, name: str) -> Any:
-    atoms = check.host_array(dictionary, name, 2).astype(np.float64, order="C")
-    largest = np.abs(atoms).max(axis=1, keepdims=True)
-    atoms /= np.where(largest > 0, largest, 1)
-    return atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1)
-
-
 def match_atoms(dictionary: ArrayLike, truth: ArrayLike) -> Matching:
     """Pair learned atoms with true ones, one to one, for the largest total absolute cosine.
 
@@ -51,7 +44,7 @@ def match_atoms(dictionary: ArrayLike, truth: ArrayLike) -> Matching:
     """
     from scipy.optimize import linear_sum_assignment  # Slow to import.
 
-    learned, true = _unit_atoms(dictionary, "dictionary"), _unit_atoms(truth, "truth")
+    learned, true = check.unit_atoms(dictionary, "dictionary"), check.unit_atoms(truth, "truth")
     if learned.shape[1] != true.shape[1]:
         raise ValueError(f"dictionary has {learned.shape[1]} features, but truth {true.shape[1]}")
     rows, columns = linear_sum_assignment(np.abs(true @ learned.T), maximize=True)
@@ -84,7 +77,7 @@ def coherence(dictionary: ArrayLike) -> float:
     >>> round(coherence([[1, 0], [3, 4]]), 6)
     0.6
     """
-    atoms = _unit_atoms(dictionary, "dictionary")
+    atoms = check.unit_atoms(dictionary, "dictionary")
     step = max(1, _BLOCK_ENTRIES // len(atoms))
     largest = 0.0
     for start in range(0, len(atoms), step):

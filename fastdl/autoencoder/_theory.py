@@ -9,7 +9,6 @@ from scipy.sparse import csr_array, issparse
 from fastdl import _validation as check
 from fastdl.autoencoder import _inputs
 from fastdl.autoencoder._loss import Loss
-from fastdl.metrics import _unit_atoms
 
 
 def paper_constants(
@@ -71,7 +70,8 @@ def action_error(weights: ArrayLike, dictionary: ArrayLike, codes: Any) -> Any:
     >>> action_error([[5, 0], [0, -1]], np.eye(2), [[1, 0], [0, 3]])
     array([0., 6.])
     """
-    unit, atoms = _unit_atoms(weights, "weights"), check.host_array(dictionary, "dictionary", 2)
+    unit = check.unit_atoms(weights, "weights")
+    atoms = check.host_array(dictionary, "dictionary", 2)
     if unit.shape != atoms.shape:
         raise ValueError(f"weights has shape {unit.shape}, but dictionary {atoms.shape}")
     if issparse(codes):

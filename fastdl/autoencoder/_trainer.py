@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
 from fastdl._backends import Binding
-from fastdl.metrics import _unit_atoms
 from fastdl.solvers import autoencoder as solver
 
 # How often a unit that points nowhere in particular fires: 2.8 standard deviations, either way.
@@ -137,7 +136,7 @@ def first_state(
     rng, shape = check.generator(random_state), (n_atoms, binding.n_features)
     if init is None:
         init = rng.standard_normal(shape)
-    weights = _unit_atoms(init, "init")
+    weights = check.unit_atoms(init, "init")
     if weights.shape != shape:
         raise ValueError(
             f"init has shape {weights.shape}, but n_atoms and samples call for {shape}"

@@ -13,7 +13,6 @@ from fastdl._protocols.autoencoder import Network
 from fastdl._results import Callback, Monitor, Result
 from fastdl.autoencoder import _inputs
 from fastdl.autoencoder._trainer import Trainer
-from fastdl.metrics import _unit_atoms
 from fastdl.solvers import autoencoder as solver
 from fastdl.solvers import full_batch
 
@@ -210,7 +209,7 @@ def full_batch_descent(
     monitor = Monitor("full_batch_descent", max_iter, callback, verbose)
     with binding.backend.scope(), monitor, np.errstate(over="ignore", invalid="ignore"):
         end, reason = full_batch.descend(binding.backend, gradient_at, start, step, tol, monitor)
-    unit = binding.backend.asarray(_unit_atoms(binding.backend.to_host(end), "weights"))
+    unit = binding.backend.asarray(check.unit_atoms(binding.backend.to_host(end), "weights"))
     return Descent(
         weights=binding.output(end),
         dictionary=binding.output(unit),
