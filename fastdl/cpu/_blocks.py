@@ -2,27 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from fastdl.cpu._jit import helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, totals, zeros
 
-_LINE_BYTES = 64
 _VECTORS_AHEAD = 128
 _VECTORS_IN_CACHE = 5000
-
-
-@helper
-def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
-    """Zeros whose rows start on cache lines, widened to an odd number of lines.
-
-    Rows a power of two apart would compete for the same few sets of the cache.
-    """
-    line = _LINE_BYTES // like.itemsize
-    width = (-(-n_columns // line) | 1) * line
-    memory = np.zeros(n_rows * width + line, like.dtype)
-    skip = -np.intp(memory.ctypes.data) % _LINE_BYTES // like.itemsize
-    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
 
 
 @inline

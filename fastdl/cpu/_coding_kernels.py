@@ -12,6 +12,7 @@ import numpy as np
 from numba import prange
 
 from fastdl.cpu._active_set import GAIN, N_ROWS, WEIGHT, WORK
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._cache import enable_cache
 from fastdl.cpu._coding_batch import Batch, block_rows, part
@@ -23,7 +24,6 @@ from fastdl.cpu._coding_state import (
     update_residual,
 )
 from fastdl.cpu._coding_steps import CONTINUE, FULL, is_inexact, lars_step, pursuit_step
-from fastdl.cpu._coding_tables import aligned_empty
 from fastdl.cpu._indirect import address_of, call
 from fastdl.cpu._jit import blas_kernel, helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros

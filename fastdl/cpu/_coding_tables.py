@@ -6,20 +6,12 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds, chunk_count, read_only
 from fastdl.cpu._coding_state import TILE, Tables
 from fastdl.cpu._jit import blas_kernel, helper
 from fastdl.cpu._simd import VECTOR_BYTES
-
-
-@helper
-def aligned_empty(shape: tuple[int, int, int], dtype: Any) -> Any:
-    """An array that starts on a vector's boundary, so that no load straddles two cache lines."""
-    size = shape[0] * shape[1] * shape[2]
-    flat = np.empty(size + VECTOR_BYTES, dtype)
-    skip = -np.intp(flat.ctypes.data) % VECTOR_BYTES // flat.itemsize
-    return flat[skip : skip + size].reshape(shape)
 
 
 def _matrix(rows: int, columns: int, dtype: np.dtype) -> Any:

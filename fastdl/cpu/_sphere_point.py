@@ -6,7 +6,8 @@ import numpy as np
 from numba import prange
 
 from fastdl._formulas import logcosh
-from fastdl.cpu._blocks import add_gram, aligned_zeros, sweep
+from fastdl.cpu._aligned import aligned_zeros
+from fastdl.cpu._blocks import add_gram, sweep
 from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._exp import exp_and_expm1
 from fastdl.cpu._jit import helper, inline, kernel

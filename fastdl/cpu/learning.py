@@ -7,6 +7,7 @@ import numpy as np
 from fastdl._protocols.coding import Codes, Lasso, Omp
 from fastdl._protocols.learning import Sums
 from fastdl.cpu import learning_kernels as kernels
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._chunks import chunk_count, launches, read_only
 from fastdl.cpu._simd import VECTOR_BYTES
 from fastdl.cpu.coding import Coder
@@ -68,7 +69,7 @@ class Fit:
         # Each multiply-add here waits for the cache, and takes as long as several elsewhere.
         row_work = 4 * (len(coded.values) / n_rows + 1) * atoms.shape[1]
         n_chunks = chunk_count(n_rows, row_work, atoms.size // 8)
-        tables = kernels.aligned_empty((n_chunks * n_tables, *atoms.shape), atoms.dtype)
+        tables = aligned_empty((n_chunks * n_tables, *atoms.shape), atoms.dtype)
         tables.fill(0)
         tallies = np.zeros((n_chunks, len(atoms), 3))
         for rows in launches(n_rows, row_work):
@@ -82,6 +83,6 @@ class Fit:
 def _padded(atoms: Any) -> Any:
     """A copy whose rows are whole tiles of aligned vectors."""
     (h, n), tile = atoms.shape, kernels.TILE * VECTOR_BYTES // atoms.itemsize
-    padded = kernels.aligned_empty((1, h, -(-n // tile) * tile), atoms.dtype)[0]
+    padded = aligned_empty((1, h, -(-n // tile) * tile), atoms.dtype)[0]
     padded[:, :n], padded[:, n:] = atoms, 0
     return padded

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._coding_state import TILE, subtract_rows
-from fastdl.cpu._coding_tables import aligned_empty
 from fastdl.cpu._jit import helper, inline, kernel
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
 from fastdl.cpu._simd_search import if_greater, like
