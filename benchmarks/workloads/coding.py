@@ -12,7 +12,7 @@ from fastdl.image import extract_patches
 from ..workload import Case, Workload
 
 
-def _unit(rows):
+def unit(rows):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
@@ -22,14 +22,14 @@ def patches(n_samples, n_atoms):
     from skimage.data import camera
 
     cut = partial(extract_patches, camera(), 8, remove_mean=True)
-    training = _unit(
+    training = unit(
         np.random.default_rng(0).permutation(cut(max_patches=30 * n_atoms, random_state=1))
     )
     atoms = training[:n_atoms]
     for _ in range(10):
         codes = fastdl.omp(training, atoms, 5)
-        atoms = _unit(np.linalg.solve((codes.T @ codes).toarray(), codes.T @ training))
-    return _unit(cut(max_patches=n_samples, random_state=0)), atoms
+        atoms = unit(np.linalg.solve((codes.T @ codes).toarray(), codes.T @ training))
+    return unit(cut(max_patches=n_samples, random_state=0)), atoms
 
 
 @cache
@@ -37,19 +37,25 @@ def planted(n_samples, n_atoms):
     """Unit-norm mixtures of one atom in 32, four atoms a feature, with noise at 20 dB."""
     rng = np.random.default_rng(0)
     atoms = random_dictionary(n_atoms, n_atoms // 4, random_state=rng)
-    clean = _unit(fixed_sparsity_codes(n_samples, n_atoms, n_atoms // 32, random_state=rng) @ atoms)
-    return _unit(clean + 0.1 * _unit(rng.normal(size=clean.shape))), atoms
+    clean = unit(fixed_sparsity_codes(n_samples, n_atoms, n_atoms // 32, random_state=rng) @ atoms)
+    return unit(clean + 0.1 * unit(rng.normal(size=clean.shape))), atoms
 
 
-def _spams(samples, atoms, n_nonzero, alpha):
+def spams_coder(samples, atoms, n_nonzero, alpha, mask=None, positive=False, lars=False):
     import joblib
     import spams
 
-    if alpha:
-        call = partial(spams.lasso, lambda1=alpha, mode=2)
+    if lars:
+        name, options = "lasso", {"lambda1": 0.0, "L": n_nonzero, "mode": 2}
+    elif alpha:  # It multiplies the penalty by the share that is observed.
+        penalty = alpha if mask is None else alpha / mask.mean()
+        name, options = "lasso", {"lambda1": penalty, "mode": 2, "pos": positive}
     else:  # Its float32 OMP returns zeros unless the other two limits are given.
-        call = partial(spams.omp, L=n_nonzero, eps=0.0, lambda1=0.0)
-    return lambda: call(samples.T, D=atoms.T, numThreads=joblib.cpu_count()).T
+        name, options = "omp", {"L": n_nonzero, "eps": 0.0, "lambda1": 0.0}
+    if mask is not None:
+        name, options = f"{name}Mask", options | {"B": mask.T}
+    call = partial(getattr(spams, name), numThreads=joblib.cpu_count(), **options)
+    return lambda: call(np.asfortranarray(samples.T), D=np.asfortranarray(atoms.T)).T
 
 
 def _scikit_learn(samples, atoms, n_nonzero, alpha, algorithm):
@@ -77,7 +83,10 @@ def coding(data, dtype, n_samples, n_atoms, n_nonzero=None, alpha=None, **option
         return (squares / 2 + (alpha or 0) * np.abs(codes.data).sum()) / n_samples
 
     arguments = samples, atoms, n_nonzero, alpha
-    peers = {"SPAMS": partial(_spams, *arguments), "dictlearn": partial(_dictlearn, *arguments)}
+    peers = {
+        "SPAMS": partial(spams_coder, *arguments),
+        "dictlearn": partial(_dictlearn, *arguments),
+    }
     for algorithm in ("lasso_lars", "lasso_cd") if alpha else ("omp",):
         peers[f"scikit-learn {algorithm}"] = partial(_scikit_learn, *arguments, algorithm)
     method = fastdl.lasso if alpha else fastdl.omp

@@ -23,7 +23,7 @@ def _scikit_learn(call, **extra):
     return run
 
 
-def _case(call, quality):
+def in_both(call, quality):
     """scikit-learn uses one core unless asked, and small batches can be slower on more."""
     peers = {
         "scikit-learn": partial(_scikit_learn, call),
@@ -43,7 +43,7 @@ def encode(algorithm, n_samples, n_atoms):
     def call(package, **extra):
         return package.sparse_encode(samples, atoms, algorithm=algorithm, **options, **extra)
 
-    return _case(call, lambda codes: _objective(samples, codes, atoms, options.get("alpha", 0)))
+    return in_both(call, lambda codes: _objective(samples, codes, atoms, options.get("alpha", 0)))
 
 
 def fit(name, n_samples, **options):
@@ -56,7 +56,7 @@ def fit(name, n_samples, **options):
     def objective(atoms):
         return _objective(samples, fastdl.lasso(samples, atoms, ALPHA), atoms, ALPHA)
 
-    return _case(call, objective)
+    return in_both(call, objective)
 
 
 WORKLOADS = [

@@ -17,12 +17,14 @@ def _atoms(result):
     return getattr(result, "dictionary", result)
 
 
-def _spams(samples, n_atoms, **options):
+def spams_learner(samples, n_atoms, **options):
     import joblib
     import spams
 
-    options |= {"iter": 600, "batchsize": 512, "numThreads": joblib.cpu_count(), "verbose": False}
-    return lambda: spams.trainDL(samples.T, K=n_atoms, **options).T
+    options = {"iter": 600, "batchsize": 512, "numThreads": joblib.cpu_count()} | options
+    return lambda: (
+        spams.trainDL(np.asfortranarray(samples.T), K=n_atoms, verbose=False, **options).T
+    )
 
 
 def _scikit_learn(samples, n_atoms, alpha, algorithm):
@@ -38,7 +40,7 @@ def _scikit_learn(samples, n_atoms, alpha, algorithm):
 
 
 def _lasso_peers(samples, n_atoms, alpha):
-    peers = {"SPAMS lasso": partial(_spams, samples, n_atoms, mode=2, lambda1=alpha)}
+    peers = {"SPAMS lasso": partial(spams_learner, samples, n_atoms, mode=2, lambda1=alpha)}
     for algorithm in ("lars", "cd"):
         peer = partial(_scikit_learn, samples, n_atoms, alpha, algorithm)
         peers[f"scikit-learn {algorithm}"] = peer
@@ -51,7 +53,7 @@ def planted(dtype, n_features, n_atoms, n_nonzero, n_samples):
     truth = random_dictionary(n_atoms, n_features, random_state=rng)
     clean = fixed_sparsity_codes(n_samples, n_atoms, n_nonzero, random_state=rng) @ truth
     samples = rng.normal(clean, clean.std() * 10**-1.5).astype(dtype)
-    peers = {"SPAMS OMP": partial(_spams, samples, n_atoms, mode=3, lambda1=n_nonzero)}
+    peers = {"SPAMS OMP": partial(spams_learner, samples, n_atoms, mode=3, lambda1=n_nonzero)}
     return Case(
         partial(fastdl.learn, samples, n_atoms, n_nonzero=n_nonzero, random_state=0),
         lambda result: 1 - recovery_rate(_atoms(result), truth),

@@ -124,21 +124,22 @@ def minimize(n_samples, n):
     )
 
 
+def fastica(samples):
+    from sklearn.decomposition import FastICA
+
+    ica = FastICA(whiten_solver="eigh", random_state=0)  # Its faster way to whiten tall data.
+    return lambda: ica.fit(samples).mixing_.T
+
+
 def recover(n_samples, n, noise=0.0):
     truth = datasets.random_dictionary(n, condition=5, random_state=2)
     samples = sparse_samples(n_samples, n) @ truth
     samples += noise * np.random.default_rng(3).standard_normal(samples.shape)
 
-    def with_fastica():
-        from sklearn.decomposition import FastICA
-
-        ica = FastICA(whiten_solver="eigh", random_state=0)  # Its faster way to whiten tall data.
-        return lambda: ica.fit(samples).mixing_.T
-
     return Case(
         run=lambda: sphere.recover(samples, random_state=0),
         quality=lambda result: metrics.atom_error(getattr(result, "dictionary", result), truth),
-        peers={"FastICA": with_fastica},
+        peers={"FastICA": lambda: fastica(samples)},
     )
 
 

@@ -1,0 +1,102 @@
+"""Time fastdl beside its best peer over many shapes: ``python -m benchmarks.grid [pattern]``."""
+
+import argparse
+import os
+import warnings
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from unittest import mock
+
+import numba
+from threadpoolctl import threadpool_limits
+
+from .compare import timed
+from .grid_cells import CELLS
+
+HEADER = (
+    "| Cell | fastdl, ms | Best peer | Peer, ms | Ratio | Measure | fastdl | Peer |\n"
+    "|---|--:|---|--:|--:|---|--:|--:|"
+)
+# Two answers are equally good within this share, or if both are below the floor.
+_CLOSE, _FLOOR = 0.01, 1e-5
+_LADDER = (5, 10, 20, 40, 80, 160)
+
+
+@contextmanager
+def one_thread():
+    """Hold Numba, BLAS and whatever asks joblib for the number of cores to one thread."""
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        with threadpool_limits(1), mock.patch.dict(os.environ, LOKY_MAX_CPU_COUNT="1"):
+            yield
+    finally:
+        numba.set_num_threads(before)
+
+
+def as_good(quality, other):
+    return quality <= max(other + _CLOSE * abs(other), _FLOOR)
+
+
+def best_peer(cell, case, target, seconds):
+    """The fastest peer that is as good as `target`, or failing that the one that comes nearest."""
+    runs = []
+    for name in cell.peers or case.peers:
+        call = case.peers[name]()
+        elapsed, result = timed(call, seconds)
+        if seconds <= elapsed < 4 * seconds:  # Its only call was also its first.
+            elapsed = min(elapsed, timed(call, seconds)[0])
+        runs.append((elapsed, name, case.quality(result)))
+        if cell.ladder and as_good(runs[-1][2], target):
+            break
+    good = [run for run in runs if as_good(run[2], target)]
+    return min(good) if good else min(runs, key=lambda run: run[2])
+
+
+def shortened(case, target, n_iter):
+    """The fit cut to the first rung that reaches `target`, its quality there, and its batches."""
+    for count in [*(rung for rung in _LADDER if rung < n_iter), n_iter]:
+        run = partial(case.run, max_iter=count)
+        if (quality := case.quality(run())) <= target:
+            break
+    return run, quality, count
+
+
+def measure(cell, seconds):
+    """A cell's row of the table."""
+    case = sample = cell.build(**cell.size)
+    if cell.share > 1:
+        sample = cell.build(**cell.size | {"n_samples": cell.size["n_samples"] // cell.share})
+    name, run = cell.name, case.run
+    result = sample.run()  # This also compiles.
+    quality = sample.quality(result)
+    with one_thread() if cell.serial else nullcontext(), warnings.catch_warnings(action="ignore"):
+        theirs, peer, other = best_peer(cell, sample, quality, seconds)
+        if cell.ladder:
+            run, quality, count = shortened(case, other, result.n_iter)
+            name += f", {count} of {result.n_iter} batches"
+        ours = timed(run, seconds)[0]
+    theirs *= cell.share
+    if cell.share > 1:
+        peer += f", timed on 1/{cell.share}"
+    times = f"{ours * 1e3:.4g}", peer, f"{theirs * 1e3:.5g}", f"{theirs / ours:.1f}"
+    qualities = (
+        f"{a:.4g}" + ("" if as_good(a, b) else " (worse)")
+        for a, b in ((quality, other), (other, quality))
+    )
+    return "| " + " | ".join((name, *times, cell.measure, *qualities)) + " |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=[""], help="parts of cell names")
+    parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
+    options = parser.parse_args()
+    print(HEADER)
+    for cell in CELLS:
+        if any(pattern in cell.name for pattern in options.patterns):
+            print(measure(cell, options.seconds), flush=True)
+
+
+if __name__ == "__main__":
+    main()
