@@ -48,6 +48,14 @@ def test_cpu_matches_the_reference_on_ragged_sizes(n_samples, n, n_points, seed)
     assert_matches_reference((n_samples, n), n_points, 0.7, np.float64, "cpu", seed)
 
 
+@pytest.mark.parametrize("mu", [1e-3, 0.3, 0.4, 0.5, 1e3])
+def test_cpu_value_is_precise_whether_or_not_samples_share_a_logarithm(mu, dtype, rng):
+    """Blocks share one from a mean of 2 μ, and 9,000 halvings would underflow their product."""
+    samples = rng.standard_normal((9000, 1)).astype(dtype)
+    expected = LogCosh(samples, mu, backend="reference").value([1])
+    np.testing.assert_allclose(LogCosh(samples, mu).value([1]), expected, 16 * np.finfo(dtype).eps)
+
+
 def test_reference_matches_finite_differences(rng):
     f = LogCosh(rng.standard_normal((50, 6)), 0.3, backend="reference")
     q, v = random_dictionary(2, 6, random_state=rng)

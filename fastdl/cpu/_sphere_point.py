@@ -1,5 +1,6 @@
 """Log-cosh kernels for one point: each reads the samples from memory once."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ _PANEL_ROWS = 96
 # How long sums stay in the samples' dtype before they move to float64.
 _ROWS_A_DRAIN = 16 * _BLOCK_ROWS
 _PANELS_A_DRAIN = 16
+# A sample at most halves the running product, so one more block cannot make this underflow.
+_LEAST_PRODUCT = 2.0 ** (_BLOCK_ROWS - 1000)
 
 
 @inline
@@ -45,11 +48,25 @@ def scale_by_curvatures(z: Any, mu: Any, weights: Any) -> None:
 
 
 @inline
-def _sum(values: Any) -> float:
-    result = 0.0
-    for i in range(len(values)):
-        result += values[i]
-    return result
+def _sum_and_slopes(z: Any, mu: Any, scratch: Any, slopes: Any) -> tuple[float, float]:
+    """Like `values_and_slopes`, but returns a and b with the values' sum ``a + μ log b``.
+
+    ``log cosh t = |t| + log(1 + m / 2)``, so many samples can share one logarithm. That cancels
+    near zero, and a block that is mostly there takes the series instead.
+    """
+    real = type(mu)
+    size, product = 0.0, real(1)
+    for i in range(len(z)):
+        _, m = _decay(z[i], mu)
+        scratch[i], slopes[i] = m, logcosh.slope(z[i], m)
+        size += abs(z[i])
+        product *= real(1) + real(0.5) * m
+    if size > 2.0 * len(z) * mu:
+        return size, float(product)
+    size = 0.0
+    for i in range(len(z)):
+        size += logcosh.value(z[i], mu, scratch[i])
+    return size, 1.0
 
 
 @inline
@@ -70,6 +87,7 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
     for j in range(n):
         q[j], v[j] = point[j], vector[j]
     behind = nothing = samples[:0]
+    product = 1.0
     for start in range(0, len(samples) + _BLOCK_ROWS, _BLOCK_ROWS):
         block = samples[start : start + _BLOCK_ROWS]
         b = len(block)
@@ -80,8 +98,12 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
             sweep(block, v, weights, nothing, weights, partial)
             scale_by_curvatures(z[:b], mu, weights)
         else:
-            values_and_slopes(z[:b], mu, values, weights)
-            sums[n] += _sum(values[:b])
+            size, factor = _sum_and_slopes(z[:b], mu, values, weights)
+            sums[n] += size
+            product *= factor
+            if product < _LEAST_PRODUCT or b == 0:
+                sums[n] += mu * math.log(product)
+                product = 1.0
         if job != VALUE:
             behind = block
 
