@@ -91,7 +91,7 @@ class Binding:
         if self.chunks:
             self.largest: float = self.chunks.largest_magnitude()
         else:
-            self.largest = self.backend.largest_magnitude(self.samples)
+            self.largest = self.backend.largest_magnitude(self.samples, self.n_jobs)
         check.require_finite(self.largest, name)
 
     @property

@@ -310,7 +310,7 @@ def bind_masked(
         return binding, None
     module = binding.backend
     observed = module.asarray(np.broadcast_to(mask, shape), bool)
-    if not math.isfinite(module.largest_magnitude(binding.samples)):
+    if not math.isfinite(module.largest_magnitude(binding.samples, binding.n_jobs)):
         step = _CHECK_ENTRIES // shape[1] + 1
         for rows in (slice(start, start + step) for start in range(0, shape[0], step)):
             seen = module.xp.where(observed[rows], binding.samples[rows], 0)

@@ -83,3 +83,11 @@ def test_largest_magnitude(value, dtype, rng):
     array = rng.uniform(-1, 1, (13, 11)).astype(dtype)
     array[12, 3] = value
     np.testing.assert_equal(cpu.largest_magnitude(array), abs(value))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_largest_magnitude_of_an_array_that_threads_share(n_jobs):
+    array = np.zeros(2**22 + 3, np.float32)
+    for place, value in ((0, 2), (2**21, -3), (-1, -np.inf), (12_345, np.nan)):
+        array[place] = value
+        np.testing.assert_equal(cpu.largest_magnitude(array, n_jobs), abs(value))

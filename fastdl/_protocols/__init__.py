@@ -24,7 +24,7 @@ class Backend(Protocol):
     def to_host(self, array: Array) -> Any:
         """The same values as a NumPy array."""
 
-    def largest_magnitude(self, array: Array) -> float:
+    def largest_magnitude(self, array: Array, n_jobs: int | None = 1) -> float:
         """``max |array|`` without a temporary; NaN or infinity if any entry is not finite."""
 
     def scope(self) -> AbstractContextManager[object]:

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from numba import prange
 
-from fastdl.cpu._jit import helper
+from fastdl.cpu._chunks import chunk_bounds, chunk_count
+from fastdl.cpu._jit import helper, kernel
 from fastdl.cpu._threads import single_threaded_blas as scope
 
 __all__ = ["asarray", "largest_magnitude", "scope", "to_host", "xp"]
@@ -13,6 +15,8 @@ xp = np
 to_host = np.asarray
 
 _UNSIGNED: dict[int, Any] = {4: np.uint32, 8: np.uint64}
+# One thread reads less than this in under a millisecond, which is not worth a second compilation.
+_SHARED_BYTES = 2**24
 
 
 def asarray(array: Any, dtype: Any = None) -> Any:
@@ -20,11 +24,15 @@ def asarray(array: Any, dtype: Any = None) -> Any:
     return array if array.flags.aligned else array.copy()
 
 
-def largest_magnitude(array: Any) -> float:
+def largest_magnitude(array: Any, n_jobs: int | None = 1) -> float:
     unsigned = _UNSIGNED[array.itemsize]
     bits = array.reshape(-1).view(unsigned)
     bits.flags.writeable = False
-    return float(unsigned(_largest_bits(bits)).view(array.dtype))
+    if bits.nbytes < _SHARED_BYTES:
+        return float(unsigned(_largest_bits(bits)).view(array.dtype))
+    largest = np.empty(chunk_count(len(bits), 1), unsigned)
+    _largest_of_chunks(bits, largest, work=len(bits), n_jobs=n_jobs)
+    return float(largest.max().view(array.dtype))
 
 
 @helper
@@ -35,3 +43,10 @@ def _largest_bits(bits: Any) -> Any:
     for i in range(len(bits)):
         largest = max(largest, kind(bits[i] << 1))
     return largest >> 1
+
+
+@kernel
+def _largest_of_chunks(bits: Any, largest: Any) -> None:
+    for chunk in prange(len(largest)):
+        start, stop = chunk_bounds(len(bits), len(largest), chunk)
+        largest[chunk] = _largest_bits(bits[start:stop])

@@ -99,7 +99,7 @@ def _largest(entries: Any, partial: Any) -> None:
 
 
 @explained_memory()
-def largest_magnitude(array: Any) -> float:
+def largest_magnitude(array: Any, n_jobs: int | None = 1) -> float:
     blocks = blocks_for(array.size, _RUN * THREADS)
     partial = cupy.empty(blocks * WARPS, array.dtype)
     _largest(blocks, array.ravel(), partial)

@@ -53,7 +53,7 @@ class Placement:
     def largest(self, chunk: Chunk) -> float:
         samples, mask = self.place(chunk)
         seen = samples if mask is None else self.backend.xp.where(mask, samples, 0)
-        return self.backend.largest_magnitude(seen)
+        return self.backend.largest_magnitude(seen, self.n_jobs)
 
 
 @dataclass(frozen=True)

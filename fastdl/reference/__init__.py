@@ -15,5 +15,5 @@ def asarray(array: Any, dtype: Any = None) -> Any:
     return np.asarray(array, dtype, order="C")
 
 
-def largest_magnitude(array: Any) -> float:
+def largest_magnitude(array: Any, n_jobs: int | None = 1) -> float:
     return float(np.abs(array).max())
