@@ -11,8 +11,6 @@ from sklearn.linear_model import lars_path, orthogonal_mp
 
 import fastdl
 from fastdl import lars, lasso, omp, soft_threshold
-from fastdl._protocols.coding import Lars, Lasso, Omp
-from fastdl.coding import backend_coder, bind_masked
 from fastdl.datasets import random_dictionary
 from tests.support import TOLERANCE, assert_close
 
@@ -135,19 +133,6 @@ def test_lars_ends_on_a_knot_of_scikit_learns_path(positive, backend, rng):
     for sample, code in zip(samples, codes, strict=True):
         options = {"method": "lasso", "positive": True} if positive else {"method": "lar"}
         assert_close(code, lars_path(dictionary.T, sample, max_iter=4, **options)[2][:, -1], 1e-10)
-
-
-@pytest.mark.parametrize("rule", [Omp(3), Omp(None, 1.0), Lasso(0.3, 0.1), Lars(3)], ids=repr)
-@pytest.mark.parametrize("masked", [False, True])
-def test_errors_are_the_squared_residual_norms(rule, masked, backend, dtype, rng):
-    samples, dictionary = 5 * rng.normal(size=(5, 8)).astype(dtype), rng.normal(size=(12, 8))
-    mask = rng.random(samples.shape) < (0.8 if masked else 1)
-    binding, observed = bind_masked(samples, mask if masked else None, backend, None)
-    coder = backend_coder(binding, binding.rows(dictionary, "dictionary"), rule, len(samples))
-    codes = coder.encode(binding.samples, observed)
-    fit = fastdl.coding.as_csr(binding, codes, 12, stacklevel=1) @ dictionary
-    expected = ((samples - fit) ** 2).sum(axis=1, where=mask)
-    assert_close(binding.backend.to_host(codes.errors), expected, TOLERANCE[dtype])
 
 
 def awkward_problem(kind, seed, n, h, n_samples=3):

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -52,6 +53,23 @@ def test_every_path_gives_the_same_codes(method, limits, rng, monkeypatch):
     codes = EVERY_METHOD[method](samples, dictionary)
     assert_array_equal(codes.indices, expected.indices)
     assert_close(codes.toarray(), expected.toarray(), 1e-12)
+
+
+@pytest.mark.parametrize("row", [0, 20, 39])
+def test_one_long_code_borrows_the_room_of_short_ones(row, monkeypatch):
+    samples = np.eye(40, 8)
+    samples[row, :7] = 2
+    monkeypatch.setattr(cpu_coding, "_FIRST_CAPACITY", 4)
+    monkeypatch.setattr(cpu_coding, "Batch", spy := Mock(wraps=cpu_coding.Batch))
+    assert_array_equal(fastdl.omp(samples, np.eye(8), 8).toarray(), samples)
+    assert spy.call_count == 1
+
+
+@pytest.mark.parametrize("n_atoms", [1, 63, 64, 65, 200])
+def test_threshold_keeps_every_entry_of_a_full_row(n_atoms, dtype):
+    atoms = np.arange(2, n_atoms + 2, dtype=dtype)[:, None]
+    codes = fastdl.soft_threshold(np.array([[1], [0], [-1]], dtype), atoms, 1)
+    assert_array_equal(codes.toarray(), [[1], [0], [-1]] * (atoms.T - 1))
 
 
 @pytest.mark.parametrize("k", [1, 2, 3, 4])

@@ -52,7 +52,7 @@ Rule: TypeAlias = Omp | Lasso | Lars | Threshold
 
 
 class Codes(NamedTuple):
-    """The codes of N samples: the three arrays of a CSR matrix, and how well they fit."""
+    """The codes of N samples: the three arrays of a CSR matrix."""
 
     indptr: Array
     """(N + 1,) int64. Sample i owns the entries from ``indptr[i]`` to ``indptr[i + 1]``."""
@@ -60,8 +60,6 @@ class Codes(NamedTuple):
     """(nnz,) int32 atoms, ascending within a sample."""
     values: Array
     """(nnz,) weights of the atoms as given, in the samples' dtype. None of them is zero."""
-    errors: Array | None
-    """(N,) float64 squared residual norms over the observed entries. None for `Threshold`."""
     n_inexact: int = 0
     """For how many samples rounding error kept the method from meeting its conditions."""
 

@@ -15,7 +15,6 @@ class Batch(NamedTuple):
     samples: Any  # (rows, n)
     mask: Any  # (rows, n), or (rows, 0) for none
     counts: Any  # (rows,)
-    distances: Any  # (rows,) residual norms
     indices: Any  # (rows · capacity,)
     values: Any  # (rows · capacity,)
     capacity: int
@@ -28,7 +27,6 @@ def part(batch: Batch, n_chunks: int, chunk: int) -> Batch:
         batch.samples[start:stop],
         batch.mask[start:stop],
         batch.counts[start:stop],
-        batch.distances[start:stop],
         batch.indices[start * batch.capacity : stop * batch.capacity],
         batch.values[start * batch.capacity : stop * batch.capacity],
         batch.capacity,

@@ -59,7 +59,9 @@ def _load_sample(source: Any, observed: Any, sample: Any, mask: Any, state: Any)
         store(sample, start, piece)
         peak = if_greater(absolute(piece), peak, absolute(piece), peak)
     bound = 125 if sample.itemsize == 4 else 1021
-    state.scale = math.ldexp(1.0, min(max(-math.frexp(float(largest(peak)))[1], -bound), bound))
+    # On the bits, as calls to frexp and ldexp would be a good part of a short code's time.
+    exponent = (np.float64(largest(peak)).view(np.int64) >> 52) - 1022
+    state.scale = np.int64(1023 - min(max(exponent, -bound), bound) << 52).view(np.float64)
     for start in range(0, len(sample), lanes(sample)):
         piece = load(sample, start) * splat(like(sample, state.scale))
         store(sample, start, piece)
@@ -188,7 +190,8 @@ def _code_rows(
                 return -1
             for at in range(count):
                 slot, row = _slot(scratch, first + at, at, 0), block + first + at
-                batch.distances[row] = update_residual(tables, slot) / slot.state.scale
+                if filled + slot.state.size > min(row + 2, len(batch.samples)) * batch.capacity:
+                    return -1
                 n_inexact += is_inexact(settings, slot)
                 indices, values = batch.indices[filled:], batch.values[filled:]
                 batch.counts[row] = _write_code(settings, tables, slot, indices, values)
@@ -197,8 +200,8 @@ def _code_rows(
 
 
 @helper
-def _allocate(batch: Batch, tables: Tables) -> Scratch:
-    dtype, h, capacity = batch.values.dtype, len(tables.ridges), batch.capacity
+def _allocate(batch: Batch, tables: Tables, capacity: int) -> Scratch:
+    dtype, h = batch.values.dtype, len(tables.ridges)
     block = min(len(batch.samples), block_rows(h, len(tables.transposed)))
     slots = 1 if len(tables.gram) else block
     width = (capacity // lanes(batch.values) + 2 | 1) * lanes(batch.values)
@@ -229,7 +232,12 @@ def _code_chunk(
     chunk: int,
 ) -> int:
     batch = part(whole, n_chunks, chunk)
-    return call(rows, (batch, settings, tables, _allocate(batch, tables), lars))
+    # A rare long code fits in the room that the others leave, so only its own chunk starts again.
+    for capacity in (batch.capacity, 2 * batch.capacity):
+        outcome = call(rows, (batch, settings, tables, _allocate(batch, tables, capacity), lars))
+        if outcome != -1:
+            break
+    return outcome
 
 
 @blas_kernel
@@ -253,11 +261,11 @@ def code(
 ) -> None:
     """Code a batch by LARS or by pursuit.
 
-    outcomes: (chunks,) the number of inexact codes, or −1 where a code did not fit the capacity.
+    outcomes: (chunks,) the number of inexact codes, or −1 where the codes did not fit the capacity.
     """
     method = lars or None  # Numba compiles only the live branch of a test for None.
     key, shared = (batch.values.dtype, lars), (settings, tables, method)
     if key not in _bodies:
-        rows = address_of(_code_rows, batch, settings, tables, _allocate(batch, tables), method)
+        rows = address_of(_code_rows, batch, settings, tables, _allocate(batch, tables, 1), method)
         _bodies[key] = address_of(_code_chunk, rows, batch, *shared, 0, 0), rows
     _code(_bodies[key], batch, *shared, outcomes, **options)

@@ -11,7 +11,7 @@ from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds, chunk_count, read_only
 from fastdl.cpu._coding_state import TILE, Tables
 from fastdl.cpu._jit import blas_kernel, helper
-from fastdl.cpu._simd import VECTOR_BYTES
+from fastdl.cpu._simd import VECTOR_BYTES, lanes, load_first, splat, store
 
 
 def _matrix(rows: int, columns: int, dtype: np.dtype) -> Any:
@@ -28,10 +28,9 @@ def prepare(dictionary: Any, l2: float) -> Tables:
     (h, n), dtype = dictionary.shape, dictionary.dtype
     atoms, transposed = _matrix(h, _padded(n, dtype), dtype), _matrix(n, _padded(h, dtype), dtype)
     inverse_norms, ridges = np.zeros((2, transposed.shape[1]), dtype)
-    atoms[:, n:] = transposed[:, h:] = 0
     tiny = float(np.finfo(dtype).tiny)
     _normalize(read_only(dictionary), math.sqrt(l2), tiny, atoms, inverse_norms, ridges)
-    transposed[:, :h] = atoms[:, :n].T
+    _transpose(atoms, transposed)
     return Tables(atoms, transposed, transposed[:0], transposed[:0], inverse_norms, ridges)
 
 
@@ -49,10 +48,25 @@ def _normalize(
             norm = 0.0
             for f in range(len(atom)):
                 norm = math.hypot(norm, np.float64(atom[f]))
-        inverse = 1 / math.hypot(norm, root_l2) if norm >= tiny else 0.0
+        inverse = 1 / (math.hypot(norm, root_l2) if root_l2 else norm) if norm >= tiny else 0.0
         inverse_norms[j], ridges[j] = inverse, (root_l2 * inverse) ** 2
-        for f in range(len(atom)):
-            unit[f] = atom[f] * inverse_norms[j]
+        factor = splat(inverse_norms[j])
+        for start in range(0, len(unit), lanes(unit)):
+            store(unit, start, load_first(atom, start, len(atom) - start) * factor)
+
+
+@helper
+def _transpose(atoms: Any, transposed: Any) -> None:
+    """A cache line at a time, which NumPy does not do. The padding becomes zero."""
+    width = lanes(atoms)
+    for first in range(0, transposed.shape[1], width):
+        for f in range(len(transposed)):
+            if first + width <= len(atoms):
+                for j in range(width):
+                    transposed[f, np.uintp(first + j)] = atoms[np.uintp(first + j), f]
+            else:
+                for j in range(first, first + width):
+                    transposed[f, j] = atoms[j, f] if j < len(atoms) else 0
 
 
 def with_squares(tables: Tables) -> Tables:

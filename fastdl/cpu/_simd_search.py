@@ -43,6 +43,17 @@ def largest(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def nonzero_lanes(typing: Any, vector: Any) -> Any:
+    """An integer whose bit i says that lane i is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", args[0], ir.Constant(args[0].type, None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.int64(vector), generate
+
+
+@intrinsic
 def lane_numbers(typing: Any, array: Any) -> Any:
     """0, 1, 2, ... as a vector of the array's dtype."""
     kind = Vector(array.dtype)

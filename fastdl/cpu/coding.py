@@ -16,8 +16,9 @@ from fastdl.cpu._coding_threshold import threshold
 from fastdl.cpu._indirect import OUT_OF_MEMORY
 
 _GRAM_BYTES = 2**27
-# With so few features, a product with the dictionary is cheaper than reading the Gram matrix.
-_FEW_FEATURES = 16
+# With so few features, a product with the dictionary is cheaper than reading a Gram matrix that
+# is too large for the cache.
+_FEW_FEATURES, _CACHED_GRAM_BYTES = 16, 2**19
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
 _FIRST_CAPACITY = 128
 _LAUNCH_ENTRIES = 2**21
@@ -54,28 +55,28 @@ class Coder:
     def _plain_tables(self) -> Tables:
         """With the Gram matrix, if it fits and costs less than the products that it replaces."""
         h, n = self._shape
-        if n <= _FEW_FEATURES:
-            return self._tables
         pays = self._n_samples is None or self._n_samples * (self._steps - 1) > h / 2
-        fits = h * h * self._tables.atoms.itemsize <= _GRAM_BYTES
+        room = _CACHED_GRAM_BYTES if n <= _FEW_FEATURES else _GRAM_BYTES
+        fits = h * h * self._tables.atoms.itemsize <= room
         return with_gram(self._tables, self._n_jobs) if pays and fits else self._tables
 
     def encode(self, samples: Any, mask: Any = None) -> Codes:
         n_rows = len(samples)
         samples = read_only(samples)
         mask = read_only(np.empty((n_rows, 0), bool) if mask is None else mask)
-        indptr, norms = np.zeros(n_rows + 1, np.int64), np.zeros(n_rows)
+        indptr = np.zeros(n_rows + 1, np.int64)
         indices, values = np.empty(0, np.int32), np.empty(0, samples.dtype)
         start, filled, n_inexact, capacity = 0, 0, 0, self._capacity
         length = capacity  # Of a code. Assume the worst, until launches show otherwise.
         while start < n_rows:
             size = _even_share(n_rows - start, self._launch_rows(length, capacity, mask.size > 0))
             rows, room = slice(start, start + size), slice(filled, filled + size * capacity)
-            if not filled:
-                indices, values = np.empty(room.stop, np.int32), np.empty(room.stop, samples.dtype)
+            if not filled:  # Untouched memory is free, but growing would copy it.
+                entries = min(n_rows, 2 * size) * capacity
+                indices, values = np.empty(entries, np.int32), np.empty(entries, samples.dtype)
             elif room.stop > len(indices):
                 _resize(indices, values, room.stop)
-            outputs = np.empty(size, np.int64), norms[rows], indices[room], values[room]
+            outputs = np.empty(size, np.int64), indices[room], values[room]
             batch = Batch(samples[rows], mask[rows], *outputs, capacity)
             outcomes = self._launch(batch)
             if min(outcomes) < 0:
@@ -85,9 +86,7 @@ class Coder:
             length = max(int(indptr[rows.stop] - filled) // size, length // 2, 1)
             start, filled, n_inexact = rows.stop, indptr[rows.stop], n_inexact + sum(outcomes)
         _resize(indices, values, filled)
-        with np.errstate(over="ignore"):
-            errors = None if isinstance(self._rule, Threshold) else np.square(norms, out=norms)
-        return Codes(indptr, indices, values, errors, n_inexact)
+        return Codes(indptr, indices, values, n_inexact)
 
     def _launch_rows(self, length: int, capacity: int, masked: bool) -> int:
         """The most samples for one launch, if their codes have `length` atoms."""

@@ -29,7 +29,6 @@ class _Piece(NamedTuple):
     ends: Any
     indices: Any
     values: Any
-    errors: Any = None
     n_inexact: int = 0
 
 
@@ -55,9 +54,8 @@ class Coder:
         for piece in pieces:
             indptr.append(piece.ends + filled)
             filled += len(piece.indices)
-        _, indices, values, errors, n_inexact = zip(*pieces, strict=True)
-        joined = Codes(*map(_joined, (indptr, indices, values, errors)))
-        return joined._replace(n_inexact=sum(n_inexact))
+        _, indices, values, n_inexact = zip(*pieces, strict=True)
+        return Codes(_joined(indptr), _joined(indices), _joined(values), sum(n_inexact))
 
 
 class _Thresholder:
@@ -155,9 +153,7 @@ class _Pursuer:
         n_full, n_inexact = tallies.tolist()
         if n_full:
             return None
-        unscale = facts[:, rows.UNSCALE].astype(np.float64)
-        errors = facts[:, rows.ERROR] * unscale * unscale
-        return _packed(lengths, *room)._replace(errors=errors, n_inexact=n_inexact)
+        return _packed(lengths, *room)._replace(n_inexact=n_inexact)
 
 
 def _kind_and_options(rule: Omp | Lasso | Lars, *, has_gram: bool) -> tuple[int, int]:
@@ -186,4 +182,4 @@ def _packed(lengths: Any, indices: Any, values: Any) -> _Piece:
 
 
 def _joined(arrays: Any) -> Any:
-    return arrays[0] if len(arrays) == 1 or arrays[0] is None else cupy.concatenate(arrays)
+    return arrays[0] if len(arrays) == 1 else cupy.concatenate(arrays)

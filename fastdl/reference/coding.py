@@ -20,19 +20,16 @@ class Coder:
 
     def encode(self, samples: Any, mask: Any = None) -> Codes:
         mask = np.ones(samples.shape, bool) if mask is None else mask
-        indices, values, errors = [], [], []
+        indices, values = [], []
         for sample, observed in zip(samples, mask, strict=True):
             y, atoms = sample[observed].astype(np.float64), self._dictionary[:, observed]
             x = self._code(y, atoms).astype(samples.dtype)
             indices.append(np.flatnonzero(x))
             values.append(x[indices[-1]])
-            with np.errstate(over="ignore"):
-                errors.append(_norm(y - x @ atoms) ** 2)
         return Codes(
             np.cumsum([0, *map(len, indices)], dtype=np.int64),
             np.concatenate(indices).astype(np.int32),
             np.concatenate(values),
-            None if isinstance(self._rule, Threshold) else np.array(errors),
         )
 
     def _code(self, y: Any, atoms: Any) -> Any:

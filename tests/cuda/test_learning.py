@@ -24,7 +24,7 @@ def assert_fits_agree(shape, masked, dtype, rng):
     indptr = np.append(0, np.cumsum(np.count_nonzero(codes, axis=1)))
     parts = map(cupy.asarray, (indptr, codes.nonzero()[1].astype(np.int32), codes[codes != 0]))
     samples, mask = cupy.asarray(samples), cupy.asarray(mask if masked else mask[:, :0], bool)
-    fit = learning.Fit(samples, mask, Codes(*parts, None), cupy.asarray(atoms), 0.25)
+    fit = learning.Fit(samples, mask, Codes(*parts), cupy.asarray(atoms), 0.25)
     assert fit.sums.error == pytest.approx(expected.sums.error, TOLERANCE[dtype])
     for actual, wanted in zip(
         (*fit.sums[1:], fit.product(cupy.asarray(direction)), *fit.worst(5)),
