@@ -36,12 +36,14 @@ def precompile(*families: str, dtype: DTypeLike | None = None, parallel: bool = 
     chosen = dtypes if dtype is None else [check.choice(np.dtype(dtype).name, "dtype", dtypes)]
     check.flag(parallel, "parallel")
     samples = datasets.bernoulli_gaussian_codes(600, 20, 0.2, random_state=0).toarray()
+    from fastdl import cpu  # Numba is slow to import.
+    from fastdl.cpu._jit import Kernel
+
     for name in chosen:
+        cpu.largest_magnitude(np.zeros(cpu.SHARED_BYTES // 4 + 1, name))
         for run in runs:
             run(samples.astype(name))
     if parallel:
-        from fastdl.cpu._jit import Kernel  # Numba is slow to import.
-
         for kernel in Kernel.instances:
             kernel.compile_parallel()
 

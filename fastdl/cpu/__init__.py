@@ -16,7 +16,7 @@ to_host = np.asarray
 
 _UNSIGNED: dict[int, Any] = {4: np.uint32, 8: np.uint64}
 # One thread reads less than this in under a millisecond, which is not worth a second compilation.
-_SHARED_BYTES = 2**24
+SHARED_BYTES = 2**24
 
 
 def asarray(array: Any, dtype: Any = None) -> Any:
@@ -28,7 +28,7 @@ def largest_magnitude(array: Any, n_jobs: int | None = 1) -> float:
     unsigned = _UNSIGNED[array.itemsize]
     bits = array.reshape(-1).view(unsigned)
     bits.flags.writeable = False
-    if bits.nbytes < _SHARED_BYTES:
+    if bits.nbytes <= SHARED_BYTES:
         return float(unsigned(_largest_bits(bits)).view(array.dtype))
     largest = np.empty(chunk_count(len(bits), 1), unsigned)
     _largest_of_chunks(bits, largest, work=len(bits), n_jobs=n_jobs)

@@ -60,7 +60,7 @@ def _load_sample(source: Any, observed: Any, sample: Any, mask: Any, state: Any)
         peak = if_greater(absolute(piece), peak, absolute(piece), peak)
     bound = 125 if sample.itemsize == 4 else 1021
     # On the bits, as calls to frexp and ldexp would be a good part of a short code's time.
-    exponent = (np.float64(largest(peak)).view(np.int64) >> 52) - 1022
+    exponent: Any = (np.float64(largest(peak)).view(np.int64) >> 52) - 1022
     state.scale = np.int64(1023 - min(max(exponent, -bound), bound) << 52).view(np.float64)
     for start in range(0, len(sample), lanes(sample)):
         piece = load(sample, start) * splat(like(sample, state.scale))
