@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
 from fastdl._backends import Binding
+from fastdl._masks import bind_masked
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
 from fastdl._results import Callback, Monitor, Result
-from fastdl.coding import MAX_ATOMS, bind_masked
+from fastdl.coding import MAX_ATOMS
 from fastdl.solvers import learning as solver
 from fastdl.solvers.learning import Report
 from fastdl.solvers.learning.state import (
