@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test cuda-compiler lint compare asv
+.PHONY: demo test bounds cuda-compiler lint compare asv
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# The kernels' tests with every index checked. `make test` does this for float64 only.
+bounds: $(VENV)/installed-dev
+	FASTDL_ALL_BOUNDS=1 $(BIN)/pytest tests/test_bounds.py
 
 # With it, `make test` also compiles the GPU kernels. It needs Linux, but no GPU.
 cuda-compiler: $(VENV)/installed-cuda-compiler
