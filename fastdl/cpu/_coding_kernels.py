@@ -14,7 +14,6 @@ from numba import prange
 from fastdl.cpu._active_set import GAIN, N_ROWS, WEIGHT, WORK
 from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._blas import gemm
-from fastdl.cpu._cache import enable_cache
 from fastdl.cpu._coding_batch import Batch, block_rows, part
 from fastdl.cpu._coding_state import (
     STATE,
@@ -25,7 +24,7 @@ from fastdl.cpu._coding_state import (
 )
 from fastdl.cpu._coding_steps import CONTINUE, FULL, is_inexact, lars_step, pursuit_step
 from fastdl.cpu._indirect import address_of, call
-from fastdl.cpu._jit import blas_kernel, helper, inline
+from fastdl.cpu._jit import addressed, blas_kernel, helper, inline
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
 from fastdl.cpu._simd_search import absolute, if_greater, largest, like
 
@@ -168,8 +167,7 @@ def _solve_group(
     return True
 
 
-@enable_cache
-@inline
+@addressed
 def _code_rows(
     batch: Batch, settings: Settings, tables: Tables, scratch: Scratch, lars: Any
 ) -> int:

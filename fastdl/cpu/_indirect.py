@@ -15,7 +15,7 @@ OUT_OF_MEMORY = -(2**31)
 
 
 def address_of(function: Any, *args: Any) -> int:
-    """Where the code of a jitted function starts, compiled for arguments of the types of these."""
+    """Where the code of a `helper` or `addressed` function starts, for arguments of these types."""
     signature = tuple(map(numba.typeof, args))
     function.compile(signature)
     compiled = function.overloads[signature]

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numba
 
 from fastdl.cpu._cache import enable_cache
+from fastdl.cpu._link_only import LinkOnly
 from fastdl.cpu._threads import compile_parallel, run_parallel, single_threaded_blas
 
 # Not fastmath=True, which would assume away NaN and infinity. An exception inside prange is lost,
 # so division follows NumPy's rules and kernels report trouble through their outputs.
 FASTMATH = ("reassoc", "contract", "nsz", "arcp")
 _FLAGS = {"fastmath": set(FASTMATH), "error_model": "numpy", "nogil": True}
+_BARE = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
 # Below this many multiply-adds, waking the threads costs more than they save.
 PARALLEL_WORK = 200_000
@@ -34,7 +36,12 @@ def inline(function: Callable[..., Any]) -> Any:
     It counts no references, so slicing is free: threads would otherwise contend for the counter.
     It has no entry for Python, so calling it from there crashes: call its ``py_func``.
     """
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_FLAGS)(function)
+    return numba.njit(pipeline_class=LinkOnly, **_BARE, **_FLAGS)(function)
+
+
+def addressed(function: Callable[..., Any]) -> Any:
+    """Compile a function under the rules of `inline`, to be called through its address."""
+    return enable_cache(numba.njit(**_BARE, **_FLAGS)(function))
 
 
 class Kernel:
