@@ -196,6 +196,7 @@ WITHOUT_INPUT = {
     "autoencoder.Decomposition",
     "autoencoder.Descent",
     "autoencoder.State.moved",
+    "autoencoder.State.snapshot",
     "autoencoder.Training",
     "load",
     "metrics.Matching",

@@ -14,6 +14,7 @@ from tests.support import ROOT
 KERNEL_TESTS = [
     "tests/test_autoencoder_loss.py",
     "tests/test_coding_cpu.py",
+    "tests/test_cpu_primitives.py::test_largest_magnitude_of_an_array_that_threads_share",
     "tests/test_learning_passes.py",
     "tests/test_patches.py",
     "tests/test_sphere_logcosh.py",
