@@ -26,7 +26,6 @@ def product_rate(dtype):
 def kernels(samples, q):
     """For each: its limit, the bytes or operations that it cannot avoid, and the call."""
     f = fastdl.sphere.LogCosh(samples, 0.01)
-    yield "finite check", "read", samples.nbytes, partial(cpu.largest_magnitude, samples, None)
     yield "log-cosh value and gradient", "read", samples.nbytes, partial(f.value_and_gradient, q)
     yield "log-cosh Hessian, μ = 0.01", "read", samples.nbytes, partial(f.hessian, q)
     smooth, work = fastdl.sphere.LogCosh(samples, 10), samples.size * (len(q) + 1)
@@ -47,7 +46,8 @@ def kernels(samples, q):
 
 def main():
     samples, q = np.resize(problem(10_000, 100, 300, 6)[0], (500_000, 100)), random_point(100)
-    read = max(rate(samples.nbytes, call) for call in (one_read(samples), lambda: samples @ q))
+    reads = one_read(samples), partial(cpu.largest_magnitude, samples, None), lambda: samples @ q
+    read = max(rate(samples.nbytes, call) for call in reads)
     limits = {"read": read} | {dtype: product_rate(dtype) for dtype in ("float32", "float64")}
     print("| Kernel | Limit | Reached | Limit's rate | Share |\n|---|---|--:|--:|--:|")
     for name, limit, amount, call in kernels(samples, q):
