@@ -1,6 +1,8 @@
 """Sparse codes of samples on a given dictionary."""
 
+import math
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from fastdl._masks import bind_masked
 from fastdl._protocols import Array
 from fastdl._protocols import coding as protocol
 from fastdl._protocols.coding import Lars, Lasso, Omp, Rule, Threshold
+from fastdl.solvers.precise_lasso import PreciseLasso
 
 # The kernels count atoms in the lanes of float32 vectors.
 MAX_ATOMS = 2**24
@@ -293,7 +296,10 @@ def backend_coder(
     if len(dictionary) > MAX_ATOMS:
         raise ValueError(f"dictionary has {len(dictionary)} atoms, but the limit is {MAX_ATOMS}")
     kind: type[protocol.Coder] = binding.family("coding").Coder
-    return kind(dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs)
+    prepare = partial(kind, rule=rule, n_samples=n_samples, n_jobs=binding.n_jobs)
+    if isinstance(rule, Lasso) and binding.dtype == np.float32:
+        return PreciseLasso(binding.backend, dictionary, rule, prepare)
+    return prepare(dictionary)
 
 
 def as_csr(binding: Binding, codes: protocol.Codes, n_atoms: int, *, stacklevel: int) -> csr_array:
@@ -303,10 +309,13 @@ def as_csr(binding: Binding, codes: protocol.Codes, n_atoms: int, *, stacklevel:
 
         warnings.warn(
             f"the codes of {codes.n_inexact} samples are only near the optimum, because their "
-            f"atoms are too close to dependent for {binding.dtype}; use float64, a larger alpha "
-            "or some l2",
+            "atoms are too close to dependent; use a larger alpha or some l2",
             ConvergenceWarning,
             stacklevel=stacklevel,
+        )
+    if len(codes.values) and not math.isfinite(binding.backend.largest_magnitude(codes.values)):
+        raise OverflowError(
+            f"a code overflows {binding.dtype}: its atom is too short for the sample"
         )
     indptr, indices, values = map(binding.beside, codes[:3])
     if len(indices) < 2**31:  # SciPy would otherwise widen the indices, with a copy.

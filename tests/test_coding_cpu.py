@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdl
@@ -134,11 +135,27 @@ def test_omp_fits_as_well_as_least_squares_on_its_atoms(kind, order_recursive, d
             assert np.linalg.norm(excess) <= 1e-2 * np.linalg.norm(sample)
 
 
-def test_lasso_warns_when_float32_cannot_tell_the_atoms_apart(rng):
-    samples, atoms = rng.normal(size=(5, 30)), 1 + 2e-3 * rng.normal(size=(100, 30))
-    with pytest.warns(ConvergenceWarning, match="use float64") as caught:
-        fastdl.lasso(samples.astype(np.float32), atoms, 1e-4)
+def test_float32_reaches_the_optimum_on_nearly_parallel_real_atoms(monkeypatch):
+    monkeypatch.setattr("fastdl.solvers.precise_lasso._BLOCK_ENTRIES", 1000)
+    table = load_breast_cancer().data
+    atoms = (table[:60] / np.linalg.norm(table[:60], axis=1, keepdims=True)).astype(np.float32)
+    samples = table[60:160].astype(np.float32)
+    single, double = (fastdl.lasso(samples.astype(t), atoms, 0.01) for t in (np.float32, float))
+    assert single.dtype == np.float32
+    assert_close(single.toarray(), double.toarray(), 1e-6)
+
+
+def test_a_weight_that_overflows_is_refused():
+    with pytest.raises(OverflowError, match="float32"):
+        fastdl.omp(np.float32([[1e30, 0]]), [[1e-20, 0]], 1)
+
+
+def test_lasso_warns_when_it_cannot_tell_the_atoms_apart(rng):
+    samples, spread = rng.normal(size=(5, 30)), rng.normal(size=(100, 30))
+    with pytest.warns(ConvergenceWarning, match="too close to dependent") as caught:
+        fastdl.lasso(samples, 1 + 3e-8 * spread, 1e-10)
     assert caught[0].filename == __file__
+    atoms = 1 + 2e-3 * spread
     codes = fastdl.lasso(samples, atoms, 1e-4).toarray()
     assert kkt_excess(samples, atoms, codes, 1e-4, 0, False, None) <= 1e-12
 

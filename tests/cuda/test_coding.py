@@ -99,10 +99,10 @@ def test_more_atoms_never_fit_worse(kind, order_recursive):
     assert (np.diff(errors, axis=0) <= 1e-3 * errors[0]).all()
 
 
-def test_lasso_warns_when_float32_cannot_tell_the_atoms_apart(rng):
-    samples, atoms = rng.normal(size=(2, 4)), 1 + 2e-3 * rng.normal(size=(6, 4))
+def test_lasso_warns_when_it_cannot_tell_the_atoms_apart(rng):
+    samples, atoms = rng.normal(size=(2, 4)), 1 + 3e-8 * rng.normal(size=(6, 4))
     with pytest.warns(ConvergenceWarning, match="codes of 2 samples"):
-        fastdl.lasso(samples.astype(np.float32), atoms, 1e-5, backend="cuda")
+        fastdl.lasso(samples, atoms, 1e-10, backend="cuda")
 
 
 @pytest.fixture
@@ -145,7 +145,6 @@ def outcomes_of(name, monkeypatch):
     return outcomes
 
 
-@pytest.mark.filterwarnings("ignore:the codes of 1 samples are only near")
 def test_drifting_weights_are_repaired(watched, monkeypatch):
     repairs = outcomes_of("_repair", monkeypatch)
     for seed in (6, 8, 12):
