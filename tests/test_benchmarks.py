@@ -7,6 +7,7 @@ from benchmarks.workloads import TABLE
 
 @pytest.mark.parametrize("name", TABLE)
 def test_workload(name, benchmark):
+    assert name.isidentifier()  # asv needs that.
     workload = TABLE[name]
     if not workload.available():
         pytest.skip("this machine lacks the hardware")

@@ -159,7 +159,7 @@ def train(n, h, k):
 
 
 def kernel_workload(kind, build, n_samples, **shape):
-    name = f"autoencoder-{kind}-N{n_samples}-" + "-".join(f"{k}{v}" for k, v in shape.items())
+    name = f"autoencoder_{kind}_N{n_samples}_" + "_".join(f"{k}{v}" for k, v in shape.items())
     small = {"n_samples": 50, "n": 9, "h": 20} | ({"k": 3} if "k" in shape else {})
     full = {"n_samples": n_samples, "n": 100, **shape}
     return Workload(name, build, full, small, "relative error", 1e-12)
@@ -175,12 +175,12 @@ WORKLOADS = [
     *(kernel_workload("exact", exact_gradient, 4750, h=h) for h in (256, 1024, 4096)),
     # How time grows: four times the samples, then twice the nonzeros, at each step.
     *(
-        kernel_workload(f"growth-{kind}", build, n_samples, h=512, k=k)
+        kernel_workload(f"growth_{kind}", build, n_samples, h=512, k=k)
         for kind, build in KERNELS.items()
         for n_samples, k in ((4000, 8), (16000, 8), (64000, 8), (4000, 16), (4000, 32))
     ),
     Workload(
-        "autoencoder-train",
+        "autoencoder_train",
         train,
         {"n": 100, "h": 512, "k": 7},
         {"n": 40, "h": 48, "k": 2},
