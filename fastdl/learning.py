@@ -178,6 +178,7 @@ class Learner:
 
     Examples
     --------
+    >>> import numpy as np
     >>> learner = Learner(2, n_nonzero=1, random_state=0)
     >>> for batch in np.random.default_rng(0).normal(size=(3, 100, 5)):
     ...     report = learner.partial_fit(batch)

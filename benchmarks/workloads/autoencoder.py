@@ -183,7 +183,7 @@ WORKLOADS = [
         "autoencoder_train",
         train,
         {"n": 100, "h": 512, "k": 7},
-        {"n": 40, "h": 48, "k": 2},
+        {"n": 64, "h": 48, "k": 2},
         "atoms missed",
         0.0,
         iterative=True,

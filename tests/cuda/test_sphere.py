@@ -95,5 +95,7 @@ def test_results_stay_on_the_device():
 def test_solvers_upload_the_samples_once(solve, simulated):
     samples = planted()[0]
     solve(samples, backend="cuda", random_state=0)
-    assert samples.nbytes <= simulated.traffic["uploaded"] < 1.3 * samples.nbytes
-    assert simulated.traffic["downloaded"] < 0.5 * samples.nbytes
+    # Looking for outliers sends an index and gets back a peak, for up to 2,000 samples.
+    probe = 8 * len(samples) * (solve is sphere.recover)
+    assert samples.nbytes <= simulated.traffic["uploaded"] - probe < 1.3 * samples.nbytes
+    assert simulated.traffic["downloaded"] - probe < 0.5 * samples.nbytes
