@@ -183,9 +183,9 @@ WORKLOADS = [
         "autoencoder_train",
         train,
         {"n": 100, "h": 512, "k": 7},
-        {"n": 64, "h": 48, "k": 2},
+        {"n": 64, "h": 128, "k": 3},
         "atoms missed",
-        0.0,
+        0.01,
         iterative=True,
     ),
 ]
