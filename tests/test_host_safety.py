@@ -128,6 +128,29 @@ def test_the_hosts_settings_are_left_as_they_were():
     assert run(code, NUMBA_NUM_THREADS="3") == "{2} 3"
 
 
+def test_one_thread_lifts_the_blas_limit_that_another_set():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import threadpoolctl
+        from fastdl import cpu
+
+        def blas():
+            pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+            return {pool["num_threads"] for pool in pools}
+
+        before, first, last = blas(), cpu.scope(), cpu.scope()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(first.__enter__).result()
+            with last:
+                pool.submit(first.__exit__, None, None, None).result()
+                print(blas())
+            print(blas() == before)
+            with threadpoolctl.threadpool_limits(3):
+                print(blas())
+    """
+    assert run(code, OPENBLAS_NUM_THREADS="2").split() == ["{1}", "True", "{3}"]
+
+
 @pytest.fixture(scope="module")
 def threaded():
     return probe("threads", NUMBA_NUM_THREADS="2")

@@ -4,8 +4,8 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,20 +42,26 @@ class _State:
         self.layer_is_dead = sys.platform == "linux" and bool(_layer()) and _is_forked_child()
         self.launch_lock = threading.Lock()
         self.blas_lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_threads: list[tuple[Any, int]] = []
+        self.blas_users: set[object] = set()
+        self.blas_threads: list[tuple[Callable[[int], object], int]] = []
 
     def after_fork(self) -> None:
         self.layer_is_dead = bool(_layer())
         self.launch_lock = threading.Lock()
         self.blas_lock = threading.Lock()
-        self.blas_users = 0
+        self.blas_users = set()
         self.restore_blas()
+
+    def limit_blas(self) -> None:
+        for get_count, set_count in _blas_libraries():
+            if (count := get_count()) != 1:
+                self.blas_threads.append((set_count, count))
+                set_count(1)
 
     def restore_blas(self) -> None:
         while self.blas_threads:
-            library, count = self.blas_threads.pop()
-            library.set_num_threads(count)
+            set_count, count = self.blas_threads.pop()
+            set_count(count)
 
 
 _state = _State()
@@ -117,29 +123,36 @@ def run_parallel(dispatcher: Any, args: tuple[Any, ...], n_jobs: int | None) -> 
 
 
 @cache
-def _blas_libraries() -> list[Any]:
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+def _blas_libraries() -> list[tuple[Callable[[], int], Callable[[int], object]]]:
+    """How to get and set each library's number of threads.
+
+    From threadpoolctl 3.8, the first thread to use the public setter owns OpenBLAS, and the others
+    are ignored. The host could then set no limit, and another thread could not lift ours.
+    """
+    return [
+        (each.get_num_threads, getattr(each, "_real_set_num_threads", each.set_num_threads))
+        for each in ThreadpoolController().select(user_api="blas").lib_controllers
+    ]
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
+class single_threaded_blas:
     """Hold BLAS to one thread: its spinning workers would take the cores from Numba's.
 
     The limit is process-wide, so the first user sets it and the last one lifts it.
     """
-    lock = _state.blas_lock
-    with lock:
-        _state.blas_users += 1
-    try:
-        with lock:
-            if not _state.blas_threads:
-                _state.blas_threads = [(lib, lib.get_num_threads()) for lib in _blas_libraries()]
-                for library, _ in _state.blas_threads:
-                    library.set_num_threads(1)
-        yield
-    finally:
-        if lock is _state.blas_lock:  # Otherwise this is a forked child, which began anew.
-            with lock:
-                _state.blas_users -= 1
-                if not _state.blas_users:
-                    _state.restore_blas()
+
+    def __enter__(self) -> None:
+        try:
+            with _state.blas_lock:
+                _state.blas_users.add(self)
+                if not _state.blas_threads:
+                    _state.limit_blas()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        with _state.blas_lock:
+            _state.blas_users.discard(self)  # A forked child began anew, and does not list it.
+            if not _state.blas_users:
+                _state.restore_blas()
