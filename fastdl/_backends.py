@@ -23,6 +23,11 @@ def backend_named(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"fastdl.{name}"))
 
 
+@cache
+def _family(backend: str, name: str) -> Any:
+    return importlib.import_module(f"fastdl.{backend}.{name}")
+
+
 def blas_for(n_jobs: int | None) -> AbstractContextManager[object]:
     """The scope for NumPy's matrix products outside a fit, so that one job means one core."""
     return backend_named("cpu").scope() if check.n_jobs(n_jobs) == 1 else nullcontext()
@@ -57,8 +62,10 @@ class Binding:
     ) -> None:
         samples = check.lazy_array(samples, "samples", 2)
         brought = check.on_device(samples)
-        default = "cuda" if check.on_device(getattr(samples, "_meta", samples)) else "cpu"
-        self.name = check.choice(default if backend is None else backend, "backend", NAMES)
+        if backend is None:
+            self.name = "cuda" if check.on_device(getattr(samples, "_meta", samples)) else "cpu"
+        else:
+            self.name = check.choice(backend, "backend", NAMES)
         self.device_output = brought and self.name == "cuda"
         self.n_jobs = check.n_jobs(n_jobs)
         self.dtype = check.float_dtype(samples)
@@ -109,17 +116,12 @@ class Binding:
             array = check.on_host(array)
         return self.backend.asarray(array, dtype)
 
+    # What overflows becomes infinity, which is then refused by name.
+    _place_quietly = np.errstate(over="ignore")(place)
+
     def family(self, name: str) -> Any:
         """The backend's module for one family of methods."""
-        path = f"fastdl.{self.name}.{name}"
-        try:
-            return importlib.import_module(path)
-        except ModuleNotFoundError as error:
-            if error.name != path:
-                raise
-            raise NotImplementedError(
-                f'the {self.name} backend has no {name} methods; pass backend="cpu"'
-            ) from None
+        return _family(self.name, name)
 
     def passes(self, family: str, *args: Any, **options: Any) -> Any:
         """The backend's ``Passes`` of one family of methods, over these samples."""
@@ -134,8 +136,8 @@ class Binding:
             raise ValueError(
                 f"{name} has shape {array.shape}, but samples has {self.n_features} features"
             )
-        with np.errstate(over="ignore"):
-            array = self.place(array, self.dtype)
+        place = self.place if array.dtype == self.dtype else self._place_quietly
+        array = place(array, self.dtype)
         check.require_finite(self.backend.largest_magnitude(array), name)
         return array
 

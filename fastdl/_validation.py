@@ -11,6 +11,11 @@ from scipy.sparse import issparse
 
 RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
+# The built-in types come first, because asking an abstract class is slow.
+_INTEGERS = (int, numbers.Integral)
+_REALS = (float, int, numbers.Real)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
 
 def real_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
     """`value` as a non-empty array of real numbers, in its own dtype, layout and place."""
@@ -82,7 +87,7 @@ def _to_numbers(value: Any, name: str) -> Any:
 
 def float_dtype(array: Any) -> np.dtype:
     """The dtype to compute in: float32 stays, in either byte order, and all else is float64."""
-    return np.dtype(np.float32 if array.dtype.type is np.float32 else np.float64)
+    return _FLOAT32 if array.dtype.type is np.float32 else _FLOAT64
 
 
 def require_finite(largest: float, name: str) -> None:
@@ -102,7 +107,7 @@ def host_array(value: Any, name: str, ndim: int | tuple[int, ...]) -> Any:
     """`value` as a finite NumPy float array, for functions that use no backend."""
     array = on_host(real_array(value, name, ndim))
     array = np.asarray(array, float_dtype(array))
-    require_finite(float(np.maximum(array.max(), -array.min())), name)
+    require_finite(float(max(array.max(), -array.min())), name)
     return array
 
 
@@ -123,23 +128,25 @@ def number(
     at_most: float = math.inf,
 ) -> float:
     """`value` as a finite float within the given bounds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, _REALS):
         raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
     result = float(value)
-    for holds, rule in (
-        (math.isfinite(result), "finite"),
-        (result >= at_least, f"at least {at_least:g}"),
-        (result > above, f"greater than {above:g}"),
-        (result <= at_most, f"at most {at_most:g}"),
-    ):
-        if not holds:
-            raise ValueError(f"{name} must be {rule}, but is {result:g}")
-    return result
+    if not math.isfinite(result):
+        rule = "finite"
+    elif result < at_least:
+        rule = f"at least {at_least:g}"
+    elif result <= above:
+        rule = f"greater than {above:g}"
+    elif result > at_most:
+        rule = f"at most {at_most:g}"
+    else:
+        return result
+    raise ValueError(f"{name} must be {rule}, but is {result:g}")
 
 
 def integer(value: Any, name: str, *, at_least: int = 1, at_most: float = math.inf) -> int:
     """`value` as an int within the given bounds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     number(value, name, at_least=at_least, at_most=at_most)
     return int(value)

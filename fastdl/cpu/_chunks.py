@@ -1,7 +1,6 @@
 """Dividing the samples among launches and threads, in a way that the thread count cannot change."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,15 +16,16 @@ _MAX_PARTIAL_SIZE = 2**23
 def read_only(array: Any) -> Any:
     """A read-only view. Writable and read-only inputs would otherwise each compile a kernel."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(False)  # Three times as fast as naming the flag.
     return view
 
 
-def launches(n_rows: int, row_work: float) -> Iterator[slice]:
+def launches(n_rows: int, row_work: float) -> list[slice]:
     """Even slices of the rows, each short enough for one launch."""
+    if n_rows * row_work < _LAUNCH_WORK:
+        return [slice(0, n_rows)]
     count = max(1, min(int(n_rows * row_work / _LAUNCH_WORK) + 1, n_rows // 256))
-    for i in range(count):
-        yield slice(n_rows * i // count, n_rows * (i + 1) // count)
+    return [slice(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
 
 
 def chunk_count(n_rows: int, row_work: float, sum_size: int = 1) -> int:
@@ -34,9 +34,11 @@ def chunk_count(n_rows: int, row_work: float, sum_size: int = 1) -> int:
     A power of two, so that threads get even shares, and few enough that the sums stay cheap.
     """
     work = n_rows * row_work
+    if work < PARALLEL_WORK:
+        return 1
     worthwhile = work / max(2 * PARALLEL_WORK, 1000 * sum_size)
     count = min(worthwhile, _MAX_CHUNKS, _MAX_PARTIAL_SIZE / sum_size)
-    count = min(max(count, 2 if work >= PARALLEL_WORK else 1), max(n_rows, 1))
+    count = min(max(count, 2), max(n_rows, 1))
     return 1 << (int(count).bit_length() - 1)
 
 
@@ -59,11 +61,9 @@ def sum_over(
 
     The total is float64, of the given shape.
     """
-    sums = None
-    for rows in launches(len(samples), row_work):
+    parts = launches(len(samples), row_work)
+    sums = np.zeros((chunk_count(parts[0].stop, row_work, math.prod(shape)), *shape))
+    for rows in parts:
         part = samples[rows]
-        if sums is None:
-            sums = np.zeros((chunk_count(len(part), row_work, math.prod(shape)), *shape))
         kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
-    assert sums is not None
-    return np.add.reduce(sums)
+    return np.add.reduce(sums) if len(sums) > 1 else sums[0]

@@ -18,6 +18,8 @@ _BARE = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
 # Below this many multiply-adds, waking the threads costs more than they save.
 PARALLEL_WORK = 200_000
+# BLAS runs a product of up to eight times this on one thread anyway, and `work` is that rough.
+_BLAS_THREADS_WORK = 2**15
 
 # Only prange loops: Numba would otherwise turn array expressions into parallel regions too.
 _PRANGE_ONLY = dict.fromkeys(
@@ -67,7 +69,7 @@ class Kernel:
             compile_parallel(self.parallel, signature)
 
     def __call__(self, *args: Any, work: float, n_jobs: int | None) -> None:
-        if self._blas:
+        if self._blas and work >= _BLAS_THREADS_WORK:
             with single_threaded_blas():
                 self._launch(args, work, n_jobs)
         else:
