@@ -1,16 +1,29 @@
 """Compiling a function for its callers alone.
 
-Numba makes machine code for every function, although callers copy in its LLVM code instead. For
-nested inline functions that is a tenth of a cold start.
+Numba optimises every function and makes machine code for it, although callers copy in its LLVM code
+and optimise that again. For nested inline functions that is a third of a cold start.
 """
 
 from typing import Any
 
+from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
 class _Library(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """Only shrink the code, which each caller up the chain will copy."""
+        module.data_layout = self._codegen._data_layout
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._codegen._pass_builder())
+
+    def _optimize_final_module(self) -> None:
+        """The outermost caller does that."""
+
     def _finalize_specific(self) -> None:
         self._finalized = True
         self._get_module_for_linking()  # Keeps the copy that callers get.
