@@ -73,6 +73,15 @@ def test_threshold_keeps_every_entry_of_a_full_row(n_atoms, dtype):
     assert_array_equal(codes.toarray(), [[1], [0], [-1]] * (atoms.T - 1))
 
 
+@pytest.mark.parametrize("n", [1, 7, 8, 17, 40])
+def test_products_of_any_number_of_rows_and_atoms(n, dtype, rng):
+    for h in (1, 8, 15, 33, 64, 70):
+        samples, atoms = rng.integers(-9, 9, (14, n)).astype(dtype), rng.integers(-9, 9, (h, n))
+        for count in range(1, 15):
+            codes = fastdl.soft_threshold(samples[:count], atoms, 0)
+            assert_array_equal(codes.toarray(), samples[:count] @ atoms.T)
+
+
 @pytest.mark.parametrize("k", [1, 2, 3, 4])
 @pytest.mark.parametrize("order_recursive", [False, True])
 def test_ties_go_to_the_first_atom_in_either_direction_of_the_sweep(k, order_recursive, dtype):

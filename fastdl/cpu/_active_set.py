@@ -12,21 +12,25 @@ two sums of rows, which vectorise where triangular solves would not.
 import math
 from typing import Any
 
+import numpy as np
+
 from fastdl.cpu._jit import inline
 from fastdl.cpu._simd import lanes, load, splat, store, total, zeros
 from fastdl.cpu._simd_search import like
 
+# Numba would compile a function again for each plain constant that is passed to it.
+_row: Any = np.intp
 # Rows that stay with their atom.
-WEIGHT = 0  # Zero past column k, like the factor.
-SIGN = 1  # The sign that the weight must keep.
-PENALTY = 2  # The magnitude of the atom's correlation at the optimum.
-GAIN = 3  # What gives the atom unit norm under the mask.
-KNOT = 4  # LARS only: the weight at the path's last knot.
-CROSS = 5  # The inner product with the atom that is entering.
+WEIGHT = _row(0)  # Zero past column k, like the factor.
+SIGN = _row(1)  # The sign that the weight must keep.
+PENALTY = _row(2)  # The magnitude of the atom's correlation at the optimum.
+GAIN = _row(3)  # What gives the atom unit norm under the mask.
+KNOT = _row(4)  # LARS only: the weight at the path's last knot.
+CROSS = _row(5)  # The inner product with the atom that is entering.
 # Scratch rows.
-SOLUTION = 6
-GAP = 7
-WORK = 8
+SOLUTION = _row(6)
+GAP = _row(7)
+WORK = _row(8)
 N_ROWS = 9
 
 

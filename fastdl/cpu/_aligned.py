@@ -2,19 +2,38 @@
 
 from typing import Any
 
-import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
 from fastdl.cpu._jit import helper
 
 _LINE_BYTES = 64
 
 
+@intrinsic
+def allocate(typing: Any, shape: Any, dtype: Any) -> Any:
+    """`aligned_empty` for compiled code. Unlike ``np.empty``, it leaves nothing to compile."""
+    kind, sizes = types.Array(dtype.dtype, len(shape), "C"), types.UniTuple(types.intp, len(shape))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        entry, lengths = context.get_data_type(kind.dtype), cgutils.unpack_tuple(builder, args[0])
+        steps = [cgutils.intp_t(context.get_abi_sizeof(entry))]
+        for length in reversed(lengths):
+            steps.insert(0, builder.mul(steps[0], length))
+        memory = context.nrt.meminfo_alloc_aligned(builder, steps[0], _LINE_BYTES)
+        data = builder.bitcast(context.nrt.meminfo_data(builder, memory), entry.as_pointer())
+        array = context.make_array(kind)(context, builder)
+        populate_array(array, data, lengths, steps[1:], steps[-1], memory)
+        return array._getvalue()
+
+    return kind(sizes, dtype), generate
+
+
 @helper
-def aligned_empty(shape: tuple[int, int, int], dtype: Any) -> Any:
-    size = shape[0] * shape[1] * shape[2]
-    flat = np.empty(size + _LINE_BYTES, dtype)
-    skip = -np.intp(flat.ctypes.data) % _LINE_BYTES // flat.itemsize
-    return flat[skip : skip + size].reshape(shape)
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
+    return allocate(shape, dtype)
 
 
 @helper
@@ -24,7 +43,7 @@ def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
     Rows a power of two apart would compete for the same few sets of the cache.
     """
     line = _LINE_BYTES // like.itemsize
-    rows = aligned_empty((1, n_rows, (-(-n_columns // line) | 1) * line), like.dtype)[0]
+    rows = allocate((n_rows, (-(-n_columns // line) | 1) * line), like.dtype)
     for i in range(n_rows):
         for j in range(rows.shape[1]):
             rows[i, j] = 0

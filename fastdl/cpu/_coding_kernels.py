@@ -9,28 +9,32 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba import prange
 
 from fastdl.cpu._active_set import GAIN, N_ROWS, WEIGHT, WORK
-from fastdl.cpu._aligned import aligned_empty
-from fastdl.cpu._blas import gemm
-from fastdl.cpu._coding_batch import Batch, block_rows, part
-from fastdl.cpu._coding_state import (
-    STATE,
-    Settings,
-    Slot,
-    Tables,
-    update_residual,
-)
+from fastdl.cpu._aligned import allocate
+from fastdl.cpu._chunks import chunk_bounds
+from fastdl.cpu._coding_batch import Batch, room
+from fastdl.cpu._coding_state import STATE, Settings, Slot, Tables, update_residual
 from fastdl.cpu._coding_steps import CONTINUE, FULL, is_inexact, lars_step, pursuit_step
-from fastdl.cpu._indirect import address_of, call
-from fastdl.cpu._jit import addressed, blas_kernel, helper, inline
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import inline
+from fastdl.cpu._panels import multiply
+from fastdl.cpu._references import refer
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
 from fastdl.cpu._simd_search import absolute, if_greater, largest, like
 
+OUTGROWN = -1
 _STEPS_AN_ATOM = 200  # A guard against cycling. Two is usual.
 
-_bodies: dict[Any, tuple[int, int]] = {}
+
+class Coding(NamedTuple):
+    """A batch to code, `block` samples at a time."""
+
+    batch: Batch
+    block: int
+    settings: Settings
+    tables: Tables
+    lars: Any  # True or None: Numba compiles only the live branch of a test for None.
 
 
 class Scratch(NamedTuple):
@@ -47,14 +51,15 @@ class Scratch(NamedTuple):
 
 
 @inline
-def _load_sample(source: Any, observed: Any, sample: Any, mask: Any, state: Any) -> None:
+def _load_sample(batch: Batch, row: int, sample: Any, mask: Any, state: Any) -> None:
     """Copy a sample, without its missing entries, and scale it by a power of two."""
-    n = len(source)
-    for f in range(len(observed)):
-        mask[f] = observed[f]
+    n = batch.samples.shape[1]
+    for f in range(batch.mask.shape[1]):
+        mask[f] = batch.mask[row, f]
     peak = squares = zero = zeros(sample)
     for start in range(0, len(sample), lanes(sample)):
-        piece = if_greater(load(mask, start), zero, load_first(source, start, n - start), zero)
+        piece = load_first(batch.samples, (row, start), n - start)
+        piece = if_greater(load(mask, start), zero, piece, zero)
         store(sample, start, piece)
         peak = if_greater(absolute(piece), peak, absolute(piece), peak)
     bound = 125 if sample.itemsize == 4 else 1021
@@ -109,11 +114,9 @@ def _write_code(settings: Settings, tables: Tables, slot: Slot, indices: Any, va
     return count
 
 
-@numba.njit(inline="always")
-def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
-    """The views of a block's `row`, held in slot `at`, which is at `place` among the live slots."""
-    return Slot(
-        scratch.states[row],
+@inline
+def _views(scratch: Scratch, row: int, at: int, place: int) -> tuple[Any, ...]:
+    return (
         scratch.narrow[0, row],
         scratch.narrow[1, row],
         scratch.narrow[2, place],
@@ -130,11 +133,17 @@ def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
 
 
 @numba.njit(inline="always")
+def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
+    """A block's `row`, held in slot `at`, which is at `place` among the live slots."""
+    return refer(Slot(scratch.states[row], *_views(scratch, row, at, place)))
+
+
+@inline
 def _solve_group(
     settings: Settings, tables: Tables, scratch: Scratch, first: int, count: int, lars: Any
 ) -> bool:
     """Step `count` rows of a block to their codes. Returns False if one needs more capacity."""
-    live, n_live, n = scratch.live, 0, len(tables.transposed)
+    live, n_live, n = scratch.live, 0, tables.panels.shape[1]
     for at in range(count):
         slot = _slot(scratch, first + at, at, 0)
         if slot.state.norm > settings.radius * slot.state.scale:
@@ -146,12 +155,13 @@ def _solve_group(
     while n_live:
         if not len(tables.gram):
             for place in range(n_live):
-                update_residual(tables, _slot(scratch, first + live[place], live[place], place))
-            residuals, products = scratch.narrow[2, :n_live, :n], scratch.wide[0, :n_live]
-            gemm(1.0, residuals, False, tables.transposed, False, 0.0, products)
+                at = live[place]
+                update_residual(tables, _slot(scratch, first + at, at, place))
+            multiply(scratch.narrow[2], n_live, tables.panels, scratch.wide[0])
         n_stepped, n_live = n_live, 0
         for place in range(n_stepped):
-            slot = _slot(scratch, first + live[place], live[place], place)
+            at = live[place]
+            slot = _slot(scratch, first + at, at, place)
             if lars is None:
                 status = pursuit_step(settings, tables, slot)
             else:
@@ -162,108 +172,62 @@ def _solve_group(
             if slot.state.steps > _STEPS_AN_ATOM * (slot.state.size + n):
                 slot.state.leniency = np.inf
             elif status == CONTINUE:
-                live[n_live] = live[place]
+                live[n_live] = at
                 n_live += 1
     return True
 
 
-@addressed
-def _code_rows(
-    batch: Batch, settings: Settings, tables: Tables, scratch: Scratch, lars: Any
-) -> int:
-    states, narrow, masked = scratch.states, scratch.narrow, len(tables.squares) > 0
-    n_inexact = filled = 0
-    for block in range(0, len(batch.samples), len(states)):
-        size = min(len(states), len(batch.samples) - block)
+@inline
+def _code_rows(job: Coding, start: int, stop: int, arrays: Scratch) -> int:
+    batch, settings, tables = refer(job.batch), refer(job.settings), refer(job.tables)
+    scratch, narrow, masked = refer(arrays), arrays.narrow, len(tables.squares) > 0
+    for row in range(job.block):
+        for f in range(0, narrow.shape[2], lanes(narrow)):
+            store(narrow, (1, row, f), splat(like(narrow, 1)))
+    n_inexact, filled = 0, room(batch, start)
+    for block in range(start, stop, job.block):
+        size = min(job.block, stop - block)
         for row in range(size):
-            source, observed = batch.samples[block + row], batch.mask[block + row]
-            _load_sample(source, observed, narrow[0, row], narrow[1, row], states[row])
+            _load_sample(batch, block + row, narrow[0, row], narrow[1, row], scratch.states[row])
         if masked or len(tables.gram):
-            left = narrow[np.intp(masked), :size, : len(tables.transposed)]
-            right = tables.squares if masked else tables.transposed
-            gemm(1.0, left, False, right, False, 0.0, scratch.initial[:size])
+            panels = tables.squares if masked else tables.panels
+            multiply(narrow[np.intp(masked)], size, panels, scratch.initial)
         for first in range(0, size, len(scratch.live)):
             count = min(len(scratch.live), size - first)
-            if not _solve_group(settings, tables, scratch, first, count, lars):
-                return -1
+            if not _solve_group(settings, tables, scratch, first, count, job.lars):
+                return OUTGROWN
             for at in range(count):
                 slot, row = _slot(scratch, first + at, at, 0), block + first + at
-                if filled + slot.state.size > min(row + 2, len(batch.samples)) * batch.capacity:
-                    return -1
+                if filled + slot.state.size > room(batch, min(row + 2, stop)):
+                    return OUTGROWN
                 n_inexact += is_inexact(settings, slot)
                 indices, values = batch.indices[filled:], batch.values[filled:]
-                batch.counts[row] = _write_code(settings, tables, slot, indices, values)
-                filled += batch.counts[row]
+                filled += _write_code(settings, tables, slot, indices, values)
+                batch.indptr[row + 1] = filled
     return n_inexact
 
 
-@helper
-def _allocate(batch: Batch, tables: Tables, capacity: int) -> Scratch:
-    dtype, h = batch.values.dtype, len(tables.ridges)
-    block = min(len(batch.samples), block_rows(h, len(tables.transposed)))
-    slots = 1 if len(tables.gram) else block
-    width = (capacity // lanes(batch.values) + 2 | 1) * lanes(batch.values)
-    scratch = Scratch(
-        np.empty(block, STATE),
-        aligned_empty((3, block, tables.atoms.shape[1]), dtype),
-        aligned_empty((1, block, h), dtype)[0],
-        aligned_empty((4, slots, h), dtype),
-        np.empty((slots, 2, capacity), np.uint32),
-        aligned_empty((slots, N_ROWS, width), dtype),
-        aligned_empty((2 * slots, capacity, width), dtype),
-        np.empty(slots, np.uint32),
-    )
-    for row in range(block):
-        for f in range(tables.atoms.shape[1]):
-            scratch.narrow[1, row, f] = 1
-    return scratch
-
-
-@helper
-def _code_chunk(
-    rows: int,
-    whole: Batch,
-    settings: Settings,
-    tables: Tables,
-    lars: Any,
-    n_chunks: int,
-    chunk: int,
-) -> int:
-    batch = part(whole, n_chunks, chunk)
-    # A rare long code fits in the room that the others leave, so only its own chunk starts again.
-    for capacity in (batch.capacity, 2 * batch.capacity):
-        outcome = call(rows, (batch, settings, tables, _allocate(batch, tables, capacity), lars))
-        if outcome != -1:
-            break
-    return outcome
-
-
-@blas_kernel
-def _code(
-    bodies: tuple[int, int],
-    batch: Batch,
-    settings: Settings,
-    tables: Tables,
-    lars: Any,
-    outcomes: Any,
-) -> None:
-    for turn in prange(len(outcomes)):
-        # A thread takes a run of turns: scatter them, as neighbouring samples are alike in cost.
-        chunk = np.intp(turn) * 37 % len(outcomes)
-        arguments = bodies[1], batch, settings, tables, lars, len(outcomes), chunk
-        outcomes[chunk] = call(bodies[0], arguments)
-
-
-def code(
-    batch: Batch, settings: Settings, tables: Tables, lars: bool, outcomes: Any, **options: Any
-) -> None:
-    """Code a batch by LARS or by pursuit.
-
-    outcomes: (chunks,) the number of inexact codes, or −1 where the codes did not fit the capacity.
-    """
-    method = lars or None  # Numba compiles only the live branch of a test for None.
-    key, shared = (batch.values.dtype, lars), (settings, tables, method)
-    if key not in _bodies:
-        rows = address_of(_code_rows, batch, settings, tables, _allocate(batch, tables, 1), method)
-        _bodies[key] = address_of(_code_chunk, rows, batch, *shared, 0, 0), rows
-    _code(_bodies[key], batch, *shared, outcomes, **options)
+@Chunked
+def code(job: Coding, n_chunks: int, chunk: int) -> int:
+    """Code a chunk by LARS or by pursuit. Returns how many codes are inexact, or `OUTGROWN`."""
+    batch, tables, block = job.batch, job.tables, job.block
+    start, stop = chunk_bounds(len(batch.samples), n_chunks, chunk)
+    dtype, h, vector = batch.values.dtype, len(tables.ridges), lanes(batch.values)
+    slots, capacity = 1 if len(tables.gram) else block, batch.capacity
+    while True:
+        width = (capacity // vector + 2 | 1) * vector
+        scratch = Scratch(
+            allocate((block,), STATE),
+            allocate((3, block, tables.atoms.shape[1]), dtype),
+            allocate((block, h), dtype),
+            allocate((4, slots, h), dtype),
+            allocate((slots, 2, capacity), np.uint32),
+            allocate((slots, N_ROWS, width), dtype),
+            allocate((2 * slots, capacity, width), dtype),
+            allocate((slots,), np.intp),
+        )
+        outcome = _code_rows(job, start, stop, scratch)
+        # A rare long code fits in the room that others leave, so only its own chunk starts again.
+        if outcome != OUTGROWN or capacity > batch.capacity:
+            return outcome
+        capacity *= 2

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastdl.cpu._active_set import CROSS, GAIN, GAP, SOLUTION, WEIGHT, WORK, solve
 from fastdl.cpu._jit import inline
-from fastdl.cpu._simd import lanes, load, splat, store, total, zeros
+from fastdl.cpu._simd import lanes, load, load_wide, splat, splat_wide, store, total, zeros
 from fastdl.cpu._simd_search import like
 
 TILE = 4
@@ -22,8 +22,8 @@ class Tables(NamedTuple):
     """A prepared dictionary. With `l2`, an atom's norm is ``√(‖d‖² + l2)``."""
 
     atoms: Any  # (h, padded n)
-    transposed: Any  # (n, padded h)
-    squares: Any  # (n, padded h), or no rows without a mask
+    panels: Any  # The atoms as `_panels` lays them out.
+    squares: Any  # Those panels squared, or none without a mask.
     gram: Any  # (h, over padded h), or no rows
     inverse_norms: Any  # (padded h,), zero for a zero atom
     ridges: Any  # (padded h,) l2 over the squared norm
@@ -59,7 +59,7 @@ STATE = np.dtype(
 
 
 class Slot(NamedTuple):
-    """One sample on its way to a code."""
+    """One sample on its way to a code. Like `Tables` and `Settings`, it is passed by `refer`."""
 
     state: Any
     sample: Any  # (padded n,) zero where missing
@@ -78,26 +78,18 @@ class Slot(NamedTuple):
 
 @inline
 def tile_less_rows(first: Any, start: int, matrix: Any, rows: Any, weights: Any, k: int) -> Any:
-    """The vectors of ``first − weights[:k] @ matrix[rows[:k]]`` in the tile at `start`."""
-    width = lanes(first)
-    a, b = load(first, start), load(first, start + width)
-    c, d = load(first, start + 2 * width), load(first, start + 3 * width)
+    """The tile of ``first − weights[:k] @ matrix[rows[:k]]`` at `start`, as one wide vector."""
+    tile = load_wide(first, start, TILE)
     for i in range(k):
-        row, weight = rows[i], splat(weights[i])
-        a -= weight * load(matrix, (row, start))
-        b -= weight * load(matrix, (row, start + width))
-        c -= weight * load(matrix, (row, start + 2 * width))
-        d -= weight * load(matrix, (row, start + 3 * width))
-    return a, b, c, d
+        tile -= splat_wide(weights[i], TILE) * load_wide(matrix, (rows[i], start), TILE)
+    return tile
 
 
 @inline
 def subtract_rows(out: Any, first: Any, matrix: Any, rows: Any, weights: Any, k: int) -> None:
     """``out = first − weights[:k] @ matrix[rows[:k]]``."""
     for start in range(0, len(out), TILE * lanes(out)):
-        tile = tile_less_rows(first, start, matrix, rows, weights, k)
-        for i in range(TILE):
-            store(out, start + i * lanes(out), tile[i])
+        store(out, start, tile_less_rows(first, start, matrix, rows, weights, k))
 
 
 @inline

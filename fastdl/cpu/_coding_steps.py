@@ -185,7 +185,7 @@ def _next_entry(settings: Settings, slot: Slot, noise: float) -> tuple[int, floa
     level, least = splat(like(ends, slot.state.level)), splat(like(ends, noise))
     tiny, stride = splat(like(ends, noise * settings.eps)), splat(like(ends, lanes(ends)))
     best = where = zero = zeros(ends)
-    place = lane_numbers(ends)
+    place = lane_numbers(zero)
     for start in range(0, len(ends), lanes(ends)):
         end, knot = load(ends, start), load(slot.knot, start)
         pull = end if settings.positive else absolute(end)
@@ -193,7 +193,7 @@ def _next_entry(settings: Settings, slot: Slot, noise: float) -> tuple[int, floa
         speed = if_greater(pull, least, pull / if_greater(tiny, gap, tiny, gap), zero)
         best, where = if_greater(speed, best, speed, best), if_greater(speed, best, place, where)
         place += stride
-    atom, score = first_best(ends, best, where)
+    atom, score = first_best(best, where, len(ends))
     return (atom if score > 0 else -1), 1 / (1 + score)
 
 

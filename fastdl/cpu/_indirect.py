@@ -1,30 +1,49 @@
-"""Calling a compiled function through its address.
+"""Running a large compiled function on each chunk of a job, through its address.
 
 Numba copies a callee into its caller and optimises it again, several times over for a ``prange``
 loop. For a large body that takes longer than compiling the body did.
 """
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numba
-from numba import types
+import numpy as np
+from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastdl.cpu._jit import addressed, kernel
+from fastdl.cpu._references import Reference, refer
 
 OUT_OF_MEMORY = -(2**31)
 
 
-def address_of(function: Any, *args: Any) -> int:
-    """Where the code of a `helper` or `addressed` function starts, for arguments of these types."""
-    signature = tuple(map(numba.typeof, args))
-    function.compile(signature)
-    compiled = function.overloads[signature]
-    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+class Chunked:
+    """Wraps ``body(job, n_chunks, chunk) -> int``, whose `job` refers to a named tuple."""
+
+    def __init__(self, body: Callable[[Any, int, int], int]) -> None:
+        self._body = addressed(body)
+        self._addresses: dict[Hashable, int] = {}
+
+    def __call__(
+        self, job: Any, kind: Hashable, n_chunks: int, work: float, n_jobs: int | None
+    ) -> list[int]:
+        """Each chunk's outcome. Jobs of one `kind` must have one Numba type."""
+        if kind not in self._addresses:
+            signature = Reference(numba.typeof(job)), types.intp, types.intp
+            self._body.compile(signature)
+            compiled = self._body.overloads[signature]
+            name = compiled.fndesc.llvm_func_name
+            self._addresses[kind] = compiled.library.get_pointer_to_function(name)
+        outcomes = np.empty(n_chunks, np.int64)
+        _run(self._addresses[kind], job, outcomes, work=work, n_jobs=n_jobs)
+        return outcomes.tolist()
 
 
 @intrinsic
-def call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call a function that returns an int64, on a tuple of the types that `address_of` saw.
+def _call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call a function that returns an int64, on a tuple of the types that it was compiled for.
 
     Kernels raise only when they cannot allocate, which gives `OUT_OF_MEMORY`.
     """
@@ -38,3 +57,12 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
         return builder.select(status.is_error, result.type(OUT_OF_MEMORY), result)
 
     return types.int64(types.intp, arguments), generate
+
+
+@kernel
+def _run(address: int, job: Any, outcomes: Any) -> None:
+    shared = refer(job)
+    for turn in prange(len(outcomes)):
+        # A thread takes a run of turns: scatter them, as neighbouring samples are alike in cost.
+        chunk = np.intp(turn) * 37 % len(outcomes)
+        outcomes[chunk] = _call(address, (shared, len(outcomes), chunk))

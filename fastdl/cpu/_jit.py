@@ -13,7 +13,12 @@ from fastdl.cpu._threads import compile_parallel, run_parallel, single_threaded_
 # Not fastmath=True, which would assume away NaN and infinity. An exception inside prange is lost,
 # so division follows NumPy's rules and kernels report trouble through their outputs.
 FASTMATH = ("reassoc", "contract", "nsz", "arcp")
-_FLAGS = {"fastmath": set(FASTMATH), "error_model": "numpy", "nogil": True}
+_FLAGS = {
+    "fastmath": set(FASTMATH),
+    "error_model": "numpy",
+    "nogil": True,
+    "no_cfunc_wrapper": True,
+}
 _BARE = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
 
 # Below this many multiply-adds, waking the threads costs more than they save.
@@ -42,8 +47,8 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def addressed(function: Callable[..., Any]) -> Any:
-    """Compile a function under the rules of `inline`, to be called through its address."""
-    return enable_cache(numba.njit(**_BARE, **_FLAGS)(function))
+    """Compile a `helper` with no entry for Python, to be called through its address."""
+    return enable_cache(numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
 
 
 class Kernel:

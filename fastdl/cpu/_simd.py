@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fastdl.cpu._jit import FASTMATH
 
@@ -28,11 +28,11 @@ _INT = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    def __init__(self, dtype: Any, registers: int = 1) -> None:
         self.dtype = dtype
-        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        self.lanes = registers * VECTOR_BYTES * 8 // dtype.bitwidth
         self.suffix = f"v{self.lanes}f{dtype.bitwidth}"
-        super().__init__(name=f"Vector({dtype})")
+        super().__init__(name=f"Vector({self.lanes} x {dtype})")
 
 
 @register_model(Vector)
@@ -49,7 +49,7 @@ def call(builder: Any, name: str, result: Any, args: list[Any], **options: Any) 
     return builder.call(function, args, **options)
 
 
-def _broadcast(builder: Any, scalar: Any, count: int) -> Any:
+def broadcast(builder: Any, scalar: Any, count: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT, count), None))
@@ -73,14 +73,14 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, count: Any =
 
 def _place(context: Any, builder: Any, signature: Any, args: Any, masked: bool) -> tuple[Any, Any]:
     """A vector's address and, if `masked`, the lanes that the last argument counts."""
-    kind = Vector(signature.args[0].dtype)
+    kind = next(k for k in (signature.return_type, *signature.args) if isinstance(k, Vector))
     count = cgutils.intp_t(kind.lanes)
     mask = None
     if masked:
         wanted = context.cast(builder, args[-1], signature.args[-1], types.intp)
         count = builder.select(builder.icmp_signed("<", wanted, count), wanted, count)
         lane = ir.Constant(ir.VectorType(_INT, kind.lanes), list(range(kind.lanes)))
-        limit = _broadcast(builder, builder.trunc(count, _INT), kind.lanes)
+        limit = broadcast(builder, builder.trunc(count, _INT), kind.lanes)
         mask = builder.icmp_signed("<", lane, limit)
     pointer = _pointer(context, builder, signature, args, count)
     return builder.bitcast(pointer, context.get_value_type(kind).as_pointer()), mask
@@ -103,19 +103,31 @@ def zeros(typing: Any, array: Any) -> Any:
 def splat(typing: Any, value: Any) -> Any:
     """A vector with the float `value` in every lane."""
     kind = Vector(value)
-    return kind(value), lambda _, builder, __, args: _broadcast(builder, args[0], kind.lanes)
+    return kind(value), lambda _, builder, __, args: broadcast(builder, args[0], kind.lanes)
+
+
+@intrinsic(prefer_literal=True)
+def splat_wide(typing: Any, value: Any, registers: Any) -> Any:
+    """Like `splat`, for a vector that fills a constant number of registers."""
+    kind = Vector(value, registers.literal_value)
+    return kind(value, registers), lambda _, build, __, args: broadcast(build, args[0], kind.lanes)
+
+
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer, _ = _place(context, builder, signature, args, masked=False)
+    return builder.load(pointer, typ=context.get_value_type(signature.return_type), align=1)
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """The vector that starts at ``array[index]``."""
-    kind = Vector(array.dtype)
+    return Vector(array.dtype)(array, index), _load
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer, _ = _place(context, builder, signature, args, masked=False)
-        return builder.load(pointer, typ=context.get_value_type(kind), align=1)
 
-    return kind(array, index), generate
+@intrinsic(prefer_literal=True)
+def load_wide(typing: Any, array: Any, index: Any, registers: Any) -> Any:
+    """Like `load`, for a vector that fills a constant number of registers."""
+    return Vector(array.dtype, registers.literal_value)(array, index, registers), _load
 
 
 @intrinsic
@@ -140,7 +152,8 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         pointer, _ = _place(context, builder, signature, args, masked=False)
         builder.store(args[2], pointer, align=1)
 
-    return types.void(array, index, Vector(array.dtype)), generate
+    fits = isinstance(vector, Vector) and vector.dtype == array.dtype
+    return (types.void(array, index, vector), generate) if fits else None
 
 
 @intrinsic
@@ -207,21 +220,15 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Callable[..., Any]) -> None:
-    @intrinsic
-    def apply(typing: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=FASTMATH)
+    def result(left: Any, right: Any) -> Any:
+        return left if isinstance(left, Vector) and left == right else None
 
-        return left(left, right), generate
-
-    def choose(left: Any, right: Any) -> Any:
-        def implementation(left: Any, right: Any) -> Any:
-            return apply(left, right)
-
-        return implementation if isinstance(left, Vector) and left == right else None
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=FASTMATH)
 
     for function in operators:
-        overload(function)(choose)
+        type_callable(function)(lambda _: result)
+        lower_builtin(function, Vector, Vector)(generate)
 
 
 _define("fadd", operator.add, operator.iadd)

@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastdl.cpu._jit import inline
-from fastdl.cpu._simd import Vector, call, splat, zeros
+from fastdl.cpu._simd import broadcast, call
 
 
 @intrinsic
@@ -54,11 +54,10 @@ def nonzero_lanes(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def lane_numbers(typing: Any, array: Any) -> Any:
-    """0, 1, 2, ... as a vector of the array's dtype."""
-    kind = Vector(array.dtype)
-    numbers = [float(lane) for lane in range(kind.lanes)]
-    return kind(array), lambda context, *_: ir.Constant(context.get_value_type(kind), numbers)
+def lane_numbers(typing: Any, vector: Any) -> Any:
+    """0, 1, 2, ... as a vector like the one given."""
+    numbers = [float(lane) for lane in range(vector.lanes)]
+    return vector(vector), lambda context, *_: ir.Constant(context.get_value_type(vector), numbers)
 
 
 @intrinsic
@@ -71,10 +70,22 @@ def like(typing: Any, array: Any, value: Any) -> Any:
     )
 
 
+@intrinsic
+def fill(typing: Any, vector: Any, value: Any) -> Any:
+    """A vector like the one given, with a number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return broadcast(builder, context.cast(builder, args[1], value, vector.dtype), vector.lanes)
+
+    return vector(vector, value), generate
+
+
 @inline
-def first_best(row: Any, best: Any, where: Any) -> tuple[int, float]:
-    """End a search of `row`: the least `where` of the lanes with the largest `best`, and that."""
+def first_best(best: Any, where: Any, past: int) -> tuple[int, float]:
+    """End a search: the least `where` of the lanes with the largest `best`, and that score.
+
+    Every place is below `past`.
+    """
     top = largest(best)
-    places = if_greater(splat(top), best, splat(like(row, len(row))), where)
-    first = -largest(zeros(row) - places)
-    return np.intp(first), top  # type: ignore[return-value]
+    places = if_greater(fill(best, top), best, fill(best, past), where)
+    return np.intp(-largest(fill(best, 0) - places)), top  # type: ignore[return-value]
