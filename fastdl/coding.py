@@ -1,7 +1,5 @@
 """Sparse codes of samples on a given dictionary."""
 
-import math
-import warnings
 from functools import partial
 from typing import Any
 
@@ -11,10 +9,12 @@ from scipy.sparse import csr_array
 
 from fastdl import _validation as check
 from fastdl._backends import NAMES, Binding
+from fastdl._csr import as_csr
 from fastdl._masks import bind_masked
 from fastdl._protocols import Array
 from fastdl._protocols import coding as protocol
-from fastdl._protocols.coding import Lars, Lasso, Omp, Rule, Threshold
+from fastdl._protocols.coding import Lasso, Rule
+from fastdl._rules import RULES, make_rule
 from fastdl.solvers.precise_lasso import PreciseLasso
 
 # The kernels count atoms in the lanes of float32 vectors.
@@ -230,7 +230,7 @@ class Coder:
         key = binding.name, binding.dtype
         if key not in self._prepared or binding.n_features != self._dictionary.shape[1]:
             atoms = binding.rows(self._dictionary, "dictionary")
-            self._prepared[key] = backend_coder(binding, atoms, self._rule, None)
+            self._prepared[key] = _backend_coder(binding, atoms, self._rule, None)
         codes = self._prepared[key].encode(binding.samples, observed)
         return as_csr(binding, codes, len(self._dictionary), stacklevel=3)
 
@@ -252,72 +252,27 @@ def _encode_once(
     if binding.chunks:
         return _encode_chunks(binding, dictionary, rule)
     atoms = binding.rows(dictionary, "dictionary")
-    codes = backend_coder(binding, atoms, rule, binding.n_samples).encode(binding.samples, observed)
-    return as_csr(binding, codes, len(atoms), stacklevel=4)
+    coder = _backend_coder(binding, atoms, rule, binding.n_samples)
+    return as_csr(binding, coder.encode(binding.samples, observed), len(atoms), stacklevel=4)
 
 
 def _encode_chunks(binding: Binding, dictionary: Any, rule: Rule) -> Any:
     """Code chunk by chunk, with a coder that each process prepares once."""
     atoms = binding.backend.to_host(binding.rows(dictionary, "dictionary"))
-    method = next(name for name, kind in _RULES.items() if isinstance(rule, kind))
+    method = next(name for name, kind in RULES.items() if isinstance(rule, kind))
     n_jobs = binding.chunks.there.n_jobs
     coder = Coder(atoms, method, backend=binding.name, n_jobs=n_jobs, **rule._asdict())
     return binding.chunks.codes(coder.encode, len(atoms))
 
 
-_RULES: dict[str, Any] = {"omp": Omp, "lasso": Lasso, "lars": Lars, "soft_threshold": Threshold}
-
-
-def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
-    """A method's rule from a user's options, checked and with the defaults filled in."""
-    kind = _RULES[check.choice(method, "method", _RULES)]
-    if unknown := sorted(options.keys() - kind._fields):
-        raise TypeError(f"{method} takes {', '.join(kind._fields)}, but not {', '.join(unknown)}")
-    fields: dict[str, Any] = {}
-    for name in kind._fields:
-        value = options.get(name)
-        if name in ("positive", "order_recursive"):
-            fields[name] = value is not None and check.flag(value, name)
-        elif name == "n_nonzero":
-            default = max(n_features // 10, 1) if options.get("tol") is None else None
-            fields[name] = default if value is None else check.integer(value, name)
-        elif value is not None or name == "alpha":
-            fields[name] = check.number(value, name, at_least=0)
-    if fields["positive"] and fields.get("order_recursive"):
-        raise ValueError("positive and order_recursive cannot be combined")
-    rule: Rule = kind(**fields)
-    return rule
-
-
-def backend_coder(
+def _backend_coder(
     binding: Binding, dictionary: Array, rule: Rule, n_samples: int | None
 ) -> protocol.Coder:
     """The bound backend's coder, prepared for about `n_samples` samples."""
     if len(dictionary) > MAX_ATOMS:
         raise ValueError(f"dictionary has {len(dictionary)} atoms, but the limit is {MAX_ATOMS}")
     kind: type[protocol.Coder] = binding.family("coding").Coder
-    prepare = partial(kind, rule=rule, n_samples=n_samples, n_jobs=binding.n_jobs)
     if isinstance(rule, Lasso) and binding.dtype == np.float32:
+        prepare = partial(kind, rule=rule, n_samples=n_samples, n_jobs=binding.n_jobs)
         return PreciseLasso(binding.backend, dictionary, rule, prepare)
-    return prepare(dictionary)
-
-
-def as_csr(binding: Binding, codes: protocol.Codes, n_atoms: int, *, stacklevel: int) -> csr_array:
-    """A backend's codes as the user gets them, with a warning if any is inexact."""
-    if codes.n_inexact:
-        from sklearn.exceptions import ConvergenceWarning
-
-        warnings.warn(
-            f"the codes of {codes.n_inexact} samples are only near the optimum, because their "
-            "atoms are too close to dependent; use a larger alpha or some l2",
-            ConvergenceWarning,
-            stacklevel=stacklevel,
-        )
-    if len(codes.values) and not math.isfinite(binding.backend.largest_magnitude(codes.values)):
-        raise OverflowError(
-            f"a code overflows {binding.dtype}: its atom is too short for the sample"
-        )
-    indptr, indices, values = map(binding.beside, codes[:3])
-    if len(indices) < 2**31:  # SciPy would otherwise widen the indices, with a copy.
-        indptr = indptr.astype(np.int32)
-    return binding.sparse.csr_array((values, indices, indptr), (len(indptr) - 1, n_atoms))
+    return kind(dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 import fastdl
 from tests.support import FORMS
@@ -55,6 +56,13 @@ def test_bad_options(method, options, message, problem):
         getattr(fastdl, method)(*problem, **options)
     with pytest.raises((ValueError, TypeError), match=message):
         fastdl.Coder(problem[1], method, **options)
+
+
+def test_codes_are_what_scipys_constructor_makes(problem):
+    codes = fastdl.omp(*problem, 2)
+    expected = csr_array((codes.data, codes.indices, codes.indptr), (5, 9))
+    assert repr(sorted(vars(codes).items())) == repr(sorted(vars(expected).items()))
+    codes.check_format()
 
 
 def test_bad_masks(problem):

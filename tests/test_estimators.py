@@ -284,7 +284,7 @@ class TestStreaming:
     def test_a_fit_holds_no_copy_of_a_memory_map(self, rng, tmp_path):
         X = FORMS["memory-mapped"](rng.normal(size=(200_000, 16)), tmp_path)
         model = MiniBatchDictionaryLearning(8, random_state=0)
-        model.fit(X[:1000])
+        model.fit(X)  # Compile.
         tracemalloc.start()
         model.fit(X)
         _, peak = tracemalloc.get_traced_memory()

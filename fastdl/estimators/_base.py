@@ -10,7 +10,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastdl import _validation as check
 from fastdl._backends import blas_for
-from fastdl.estimators._checks import ALGORITHMS, as_samples, check_parameters, split_missing
+from fastdl.estimators._checks import (
+    ALGORITHMS,
+    as_samples,
+    check_parameters,
+    is_plain,
+    split_missing,
+)
 from fastdl.estimators._codes import decode, dense, split_signs
 from fastdl.estimators._encode import encode
 
@@ -34,10 +40,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def transform(self, X: ArrayLike) -> Any:
         """The codes of `X`: (n_samples, n_components), or twice as wide with `split_sign`."""
-        atoms = self._atoms()
-        codes = self._encode(self._validate(X, reset=False), atoms)
-        codes = split_signs(codes) if self.split_sign else codes
-        return codes if self.sparse_output else dense(codes)
+        return self._transform(X)
 
     def inverse_transform(self, X: ArrayLike) -> Any:
         """The samples that dense or sparse codes `X` stand for: (n_samples, n_features)."""
@@ -84,7 +87,8 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return len(self._atoms()) * (2 if self.split_sign else 1)
 
     def _atoms(self) -> Any:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return self.components_
 
     def _validate(self, X: Any, *, reset: bool, **options: Any) -> Any:
@@ -92,9 +96,18 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_parameters(vars(self))
         check.choice(self.transform_algorithm, "transform_algorithm", self._algorithms)
         samples = as_samples(X, estimator=self, **options)
-        named = X if hasattr(X, "columns") else samples
-        validate_data(self, named, reset=reset, skip_check_array=True)
+        # scikit-learn takes longer to find nothing to say than a sample takes to code.
+        unnamed = is_plain(X) and not hasattr(self, "feature_names_in_")
+        if reset or not unnamed or X.shape[1] != getattr(self, "n_features_in_", X.shape[1]):
+            named = X if hasattr(X, "columns") else samples
+            validate_data(self, named, reset=reset, skip_check_array=True)
         return samples
+
+    def _transform(self, X: Any) -> Any:
+        atoms = self._atoms()
+        codes = self._encode(self._validate(X, reset=False), atoms)
+        codes = split_signs(codes) if self.split_sign else codes
+        return codes if self.sparse_output else dense(codes)
 
     def _encode(self, X: Any, atoms: Any) -> Any:
         samples, mask = split_missing(X, self.allow_nan)

@@ -53,11 +53,18 @@ def check_parameters(values: Mapping[str, Any]) -> None:
             _RULES[name](value, name)
 
 
+def is_plain(X: Any) -> bool:
+    """Whether `X` is a NumPy table of floats: it has no names, and nothing to convert."""
+    return type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size > 0
+
+
 def as_samples(X: Any, **options: Any) -> Any:
     """`X` as scikit-learn converts it, unless that would move it or lose what it is.
 
     The functions look for NaN and infinity, in a pass that they make anyway.
     """
+    if is_plain(X) and options.keys() <= {"estimator"}:
+        return X
     if isinstance(X, np.ma.MaskedArray):
         check.real_array(X.data, "X", 2)
         return X

@@ -79,7 +79,7 @@ class SparseCoder(Transformer):
 
     def transform(self, X: ArrayLike, y: object = None) -> Any:
         """The codes of `X`: (n_samples, n_components), or twice as wide with `split_sign`."""
-        return super().transform(X)
+        return self._transform(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
