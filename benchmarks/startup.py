@@ -22,6 +22,7 @@ CALLS = {
     "recover": "sphere.recover(square, random_state=0)",
     "train": "autoencoder.train(samples, 50, random_state=0)",
     "denoise": "image.denoise(noisy)",
+    "inpaint": "image.inpaint(noisy, noisy > 0)",
     "estimator": "fastdl.MiniBatchDictionaryLearning(50, alpha=0.1, random_state=0).fit(samples)",
 }
 EMPTY_CACHE = """

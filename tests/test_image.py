@@ -107,6 +107,13 @@ def test_inpainting_beats_the_biharmonic_method(damage):
     assert restore.psnr(result, clean) > restore.psnr(peer, clean) + 1
 
 
+def test_learned_atoms_improve_on_the_waves_where_shapes_repeat():
+    clean = data.page()[:128, :192]
+    mask = scratches(clean.shape)
+    cosines = inpaint(clean * mask, mask, dictionary=overcomplete_dct(8, 64))
+    assert restore.psnr(inpaint(clean * mask, mask), clean) > restore.psnr(cosines, clean) + 0.1
+
+
 def test_each_channel_may_have_its_own_mask():
     clean = np.moveaxis(COLOUR, -1, 0)
     mask = scattered(clean.shape)

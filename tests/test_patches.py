@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.fft import dctn
+from scipy.fft import dct, dctn
+from scipy.sparse import csr_array
 from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
-from fastdl.image import assemble_patches, extract_patches, overcomplete_dct
+from fastdl.cpu.patches import expand
+from fastdl.cpu.spectra import Canvas, shrink
+from fastdl.image import _waves, assemble_patches, extract_patches, overcomplete_dct
 from fastdl.image._layout import all_corners, grid
 from fastdl.image._overlap import centred_patches
 from tests.support import TOLERANCE, assert_close
@@ -99,3 +102,42 @@ def test_dct_atoms_have_unit_norm_and_full_rank(height, width, n_channels, n_ato
     assert np.linalg.matrix_rank(atoms) == min(atoms.shape)
     np.testing.assert_allclose(np.linalg.norm(atoms, axis=1), 1)
     np.testing.assert_allclose(atoms[1:].mean(axis=1), 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_features", [1, 16, 37])
+def test_codes_expand_to_their_product(rng, dtype, n_features):
+    dense = (rng.normal(size=(9, 6)) * np.tri(9, 6, -1)).astype(dtype)
+    codes, atoms = csr_array(dense), rng.normal(size=(6, n_features)).astype(dtype)
+    out = np.full((9, n_features), np.nan, dtype)
+    expand(codes.indptr, codes.indices, codes.data, atoms, out)
+    assert_close(out, dense @ atoms, TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize(
+    ("n_channels", "height", "width"), [(1, 16, 16), (3, 6, 22), (2, 2, 2), (1, 18, 4)]
+)
+def test_shrinking_spectra_matches_the_fft(rng, n_channels, height, width):
+    shape = n_channels, 3 * height + 1, 3 * width
+    planes, velocity = rng.normal(size=(2, *shape)).astype(np.float32)
+    missing = (rng.random(shape) < 1 / (height * width * n_channels)).astype(np.float32)
+    tops = np.arange(1, shape[1] - height + 1, height // 2)
+    lefts = np.arange(0, shape[2] - width + 1, width // 2)
+    arch = np.outer(*(np.sin(np.pi * (np.arange(n) + 0.5) / n) for n in (height, width)))
+    taper, colours = arch**_waves._TAPER, dct(np.eye(n_channels), axis=0, norm="ortho")
+    # The kernel's norm is that of real coefficients, which hold half of most waves' power.
+    halves = np.outer(*(np.where(np.arange(n) % (n // 2), 0.5, 1) for n in (height, width)))
+    step = velocity.astype(np.float64)
+    for top, left in all_corners((tops, lefts)):
+        place = np.s_[:, top : top + height, left : left + width]
+        window = np.tensordot(colours, planes[place], 1)
+        window -= np.sum(window * taper**2, axis=(1, 2), keepdims=True) / np.sum(taper**2)
+        waves = np.fft.fft2(window * taper, norm="ortho")
+        bar = 0.1 * np.sum(halves * np.abs(waves) ** 2) ** 0.5
+        faint = np.fft.ifft2(waves * bar / (np.abs(waves) ** 2 + bar), norm="ortho").real
+        step[place] += np.tensordot(colours.T, faint, 1) * arch**2 / taper * _waves._RELAXATION
+
+    canvas = Canvas(planes.copy(), missing, velocity)
+    shrink(canvas, (tops, lefts), _waves._transform(height, width, n_channels), 0.1, 0.5, None)
+    assert missing.any()
+    assert_close(canvas.planes, planes - step * missing, 1e-5)
+    assert_close(canvas.velocity, 0.5 * step * missing, 1e-5)

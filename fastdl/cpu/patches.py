@@ -38,6 +38,18 @@ def scatter(
     _scatter(read_only(patches), means, weights, corners, sums, n_bands, work=work, n_jobs=n_jobs)
 
 
+@helper
+def expand(indptr: Any, indices: Any, values: Any, atoms: Any, out: Any) -> None:
+    """``out = codes @ atoms`` for codes in CSR form. SciPy's product is ten times slower."""
+    n = atoms.shape[1]
+    for row in range(len(out)):
+        for j in range(0, n, lanes(out)):
+            sums = zeros(out)
+            for i in range(indptr[row], indptr[row + 1]):
+                sums += splat(values[i]) * load_first(atoms, (indices[i], j), n - j)
+            store_first(out, (row, j), sums, n - j)
+
+
 @kernel
 def _gather(planes: Any, corners: Any, patches: Any, means: Any, n_chunks: int) -> None:
     for chunk in prange(n_chunks):

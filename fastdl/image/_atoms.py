@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,19 @@ from fastdl.learning import learn
 
 # The DCT basis holds the square of this many numbers.
 _MAX_PATCH_VALUES = 4096
-_SAMPLED_AN_ATOM = 256
 _SAMPLED_ENTRIES = 2**23
-_BATCH_AN_ATOM = 16
-_BATCHES = 16
 # Atoms with fewer patches than this to learn from would only copy them, with their faults.
 _LEAST_AN_ATOM = 3
 # So short a fit is better for averaging over more of its batches than the learner would.
 _FORGETTING = 4.0
+
+
+class Effort(NamedTuple):
+    """How long to learn. The numbers of patches are for each atom."""
+
+    sampled: int
+    batch: int
+    n_batches: int
 
 
 class Model:
@@ -35,11 +40,12 @@ class Model:
         dictionary: Any,
         patch_size: Any,
         n_atoms: int,
+        effort: Effort,
         random_state: check.RandomState,
         backend: str | None,
         n_jobs: int | None,
     ) -> None:
-        self._shape, self.size = shape, layout.patch_sides(patch_size)
+        self._shape, self.size, self._effort = shape, layout.patch_sides(patch_size), effort
         self._n_atoms = check.integer(n_atoms, "n_atoms", at_most=MAX_ATOMS)
         self._rng, self._n_jobs = check.generator(random_state), check.n_jobs(n_jobs)
         self._backend = backend if backend is None else check.choice(backend, "backend", NAMES)
@@ -74,7 +80,8 @@ class Model:
         """Centred patches from all over the image, whose tiles `read` gives as floats."""
         starts = layout.grid(self._shape, self.size, 1)
         most = _SAMPLED_ENTRIES // (math.prod(self.size) * n_channels)
-        most = min(max(most, 2 * _BATCH_AN_ATOM * self._n_atoms), _SAMPLED_AN_ATOM * self._n_atoms)
+        sampled, batch, _ = self._effort
+        most = min(max(most, 2 * batch * self._n_atoms), sampled * self._n_atoms)
         blocks, parts = tiles(starts, self.size), []
         for tile in blocks:
             corners = layout.random_corners(tile.starts, -(-most // len(blocks)), self._rng)
@@ -92,9 +99,9 @@ class Model:
             self._n_atoms,
             n_nonzero=n_nonzero,
             max_error=max_error,
-            batch_size=_BATCH_AN_ATOM * self._n_atoms,
+            batch_size=self._effort.batch * self._n_atoms,
             forgetting=_FORGETTING,
-            callback=lambda step: step["n_iter"] == _BATCHES,
+            callback=lambda step: step["n_iter"] == self._effort.n_batches,
             random_state=self._rng,
             backend=self._backend,
             n_jobs=self._n_jobs,

@@ -46,7 +46,7 @@ def overcomplete_dct(patch_size: PatchSize = 8, n_atoms: int = 256, *, n_channel
     counts = np.diff(np.linspace(0, n_atoms - n_grey, n_channels).round().astype(int))
     blocks = [
         np.kron(_plane_waves(height, width, count), colour)
-        for count, colour in zip([n_grey, *counts], _waves(n_channels, n_channels), strict=True)
+        for count, colour in zip([n_grey, *counts], cosines(n_channels, n_channels), strict=True)
     ]
     return np.concatenate(blocks)
 
@@ -58,11 +58,11 @@ def _plane_waves(height: int, width: int, count: int) -> Any:
     across = max(width, -(-count // down))
     row, column = np.divmod(np.arange(down * across), across)
     kept = np.sort(np.argsort(np.hypot(row / down, column / across), kind="stable")[:count])
-    waves = _waves(height, down)[row[kept], :, None] * _waves(width, across)[column[kept], None]
+    waves = cosines(height, down)[row[kept], :, None] * cosines(width, across)[column[kept], None]
     return waves.reshape(count, height * width)
 
 
-def _waves(length: int, count: int) -> Any:
+def cosines(length: int, count: int) -> Any:
     """`count` unit rows of `length` samples, evenly spaced in frequency."""
     waves = np.cos(np.outer(np.arange(count) * np.pi / count, np.arange(length) + 0.5))
     if length > 1:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastdl import _validation as check
 from fastdl._backends import blas_for
 from fastdl.image import _layout as layout
-from fastdl.image._atoms import Model
+from fastdl.image._atoms import Effort, Model
 from fastdl.image._layout import PatchSize
 from fastdl.image._noise import channel_sigmas
 from fastdl.image._overlap import Tile, as_planes, progress, tiles
@@ -19,6 +19,7 @@ from fastdl.image._overlap import Tile, as_planes, progress, tiles
 # noise. Learning stops sooner, to keep the noise out of the atoms.
 _CODING_MARGIN = 1.2
 _LEARNING_MARGIN = 1.9
+_EFFORT = Effort(sampled=256, batch=16, n_batches=16)
 # Ratios of a channel's range to its noise, beyond which float32 and float64 cannot resolve it.
 _FLOAT32_RANGE = 1e4
 _FLOAT64_RANGE = 1e13
@@ -82,7 +83,9 @@ def denoise(
     """
     array = layout.finite_image(image)
     pixels = layout.channels_last(array, channel_axis)
-    model = Model(pixels.shape, dictionary, patch_size, n_atoms, random_state, backend, n_jobs)
+    model = Model(
+        pixels.shape, dictionary, patch_size, n_atoms, _EFFORT, random_state, backend, n_jobs
+    )
     starts = layout.covering_grid(pixels.shape, model.size, stride)
     noisy, result = _Whitened(pixels, sigma, n_jobs), layout.editable_copy(array)
     if not len(noisy.channels):
@@ -125,7 +128,7 @@ def learn_dictionary(
     (36, 16)
     """
     pixels = layout.channels_last(layout.finite_image(image), channel_axis)
-    model = Model(pixels.shape, None, patch_size, n_atoms, random_state, backend, n_jobs)
+    model = Model(pixels.shape, None, patch_size, n_atoms, _EFFORT, random_state, backend, n_jobs)
     noisy = _Whitened(pixels, sigma, n_jobs)
     if not len(noisy.channels):
         raise ValueError("the image is constant or has no noise: give a sigma above zero")

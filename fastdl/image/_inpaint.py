@@ -1,10 +1,12 @@
-"""Filling in missing pixels, by approximating the patches around them again and again.
+"""Filling in missing pixels: by a membrane, then by plane waves, and last by the image's own atoms.
 
-Coding only the observed pixels of a patch leaves its missing ones free to swing. Here a guess
-stands in for them, and each pass improves it with longer codes, on a grid that has shifted.
+Each stage improves the guess of the one before. Coding only the observed pixels of a patch would
+leave its missing ones free to swing.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,22 @@ from numpy.typing import ArrayLike
 
 from fastdl import _validation as check
 from fastdl.image import _layout as layout
-from fastdl.image._atoms import Model
+from fastdl.image._atoms import Effort, Model
 from fastdl.image._layout import PatchSize, Size
-from fastdl.image._overlap import Approximator, as_planes, progress, tiles
+from fastdl.image._membrane import fill_smoothly
+from fastdl.image._overlap import Approximator, progress, tiles
+from fastdl.image._waves import Waves
 
-# The atoms in a code, pass by pass, for a patch of 64 values. The dictionary is learned between.
-_FIRST_LENGTHS = np.geomspace(2, 10, 9)
-_SECOND_LENGTHS = np.geomspace(2, 14, 18)
-_LEARNING_LENGTH = 6
+_EFFORT = Effort(sampled=16, batch=4, n_batches=2)
+# The atoms in a code, pass by pass, for a patch of 64 values.
+_LENGTHS = 8, 12
 # The squared residuals at which codes end, beside the mean squared norm of a centred patch.
-_CODING_ERROR = 0.0025
-_LEARNING_ERROR = 0.01
-# A patch is mostly drawn back to the guess that it holds, so the plain step falls short.
-_RELAXATION = 1.8
-_SMOOTHING_STEPS = 5
+_CODING_ERROR = 0.01
+_LEARNING_ERROR = 0.1
+# Nearly all the error lies in the patches whose gaps are steep, so only they are coded.
+_STEEP_SHARE, _LEAST_PATCHES = 0.25, 1000
+# The weight of the guess beside the patches' approximations, and the share of the step to those.
+_INERTIA, _RELAXATION = 1.5, 1.4
 
 
 def inpaint(
@@ -41,7 +45,7 @@ def inpaint(
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> Any:
-    """Fill in missing pixels, with a dictionary learned from the damaged image itself.
+    """Fill in missing pixels, with plane waves and then atoms learned from the image itself.
 
     Edges and texture are carried across gaps up to about a patch wide. The inside of a larger hole
     is filled smoothly.
@@ -72,8 +76,10 @@ def inpaint(
     array = layout.host_image(image, "image")
     pixels = layout.channels_last(array, channel_axis)
     observed = _checked_mask(mask, array.shape, pixels.shape, channel_axis)
-    model = Model(pixels.shape, dictionary, patch_size, n_atoms, random_state, backend, n_jobs)
-    blocks = tiles(layout.grid(pixels.shape, model.size, 1), model.size)
+    model = Model(
+        pixels.shape, dictionary, patch_size, n_atoms, _EFFORT, random_state, backend, n_jobs
+    )
+    blocks = [tile.block for tile in tiles(layout.grid(pixels.shape, model.size, 1), model.size)]
     # One hot pixel would otherwise take all the precision of the float32 guess.
     centres, radii = layout.value_ranges(pixels, observed, trim=True)
     if observed.all():
@@ -81,18 +87,24 @@ def inpaint(
 
     scales = np.where(radii > 0, radii, radii.max() or 1)
     guess = np.moveaxis(np.empty((pixels.shape[2], *pixels.shape[:2]), np.float32), 0, -1)
-    for block in (tile.block for tile in blocks):
+    for block in blocks:
         offsets = np.where(observed[block], pixels[block], centres) - centres
         guess[block] = offsets.clip(-radii, radii) / scales
     for c in range(pixels.shape[2]):
-        _fill_smoothly(guess[..., c], observed[..., c])
-    _refine(model, guess, observed, scales, verbose)
+        fill_smoothly(guess[..., c], observed[..., c])
+    boxes = [box for block in blocks if (box := _holes_in(block, observed))]
+    waves = Waves(model.size, pixels.shape[2], check.n_jobs(n_jobs))
+    for box in progress(boxes, "inpaint, by waves", verbose):
+        _improve(guess, observed, box, waves.size, waves.fill)
+    code = partial(_code_steep_patches, _approximators(model, guess, scales), model.size)
+    for box in progress(boxes, "inpaint, by atoms", verbose):
+        _improve(guess, observed, box, model.size, code)
 
     result = layout.editable_copy(array)
     target = layout.channels_last(result, channel_axis)
-    for block in (tile.block for tile in blocks):
-        values = layout.representable(guess[block] * radii + centres, result.dtype)
-        np.copyto(target[block], values, "unsafe", ~observed[block])
+    for box in boxes:
+        values = layout.representable(guess[box] * radii + centres, result.dtype)
+        np.copyto(target[box], values, "unsafe", ~observed[box])
     return result
 
 
@@ -109,80 +121,68 @@ def _checked_mask(
     return np.broadcast_to(observed.astype(bool, copy=False), shape)
 
 
-def _fill_smoothly(plane: Any, observed: Any) -> None:
-    """Replace a plane's missing pixels, which are zero, by a membrane: first at half the size."""
-    from scipy.ndimage import uniform_filter  # Slow to import.
-
-    if observed.all():
-        return
-    quarters = [np.s_[i::2, j::2] for i in (0, 1) for j in (0, 1)]
-    coarse, counts = np.zeros_like(plane[::2, ::2]), np.zeros(plane[::2, ::2].shape, np.uint8)
-    overlaps = [tuple(map(slice, plane[quarter].shape)) for quarter in quarters]
-    for quarter, overlap in zip(quarters, overlaps, strict=True):
-        coarse[overlap] += plane[quarter]
-        counts[overlap] += observed[quarter]
-    coarse /= np.maximum(counts, 1)
-    _fill_smoothly(coarse, counts > 0)
-    missing = ~observed
-    for quarter, overlap in zip(quarters, overlaps, strict=True):
-        np.copyto(plane[quarter], coarse[overlap], where=missing[quarter])
-    for _ in range(_SMOOTHING_STEPS):
-        np.copyto(plane, uniform_filter(plane, 3), where=missing)
+def _holes_in(block: tuple[slice, ...], observed: Any) -> tuple[slice, ...]:
+    """The least box that holds a block's missing pixels; empty if there are none."""
+    whole = np.moveaxis(observed[block], -1, 0).all(axis=0)
+    places = [part.start + np.flatnonzero(~whole.all(axis=1 - k)) for k, part in enumerate(block)]
+    return tuple(slice(each[0], each[-1] + 1) for each in places if len(each))
 
 
-def _refine(model: Model, guess: Any, observed: Any, scales: Any, verbose: bool) -> None:
-    """Run every pass, on cosines and then on atoms learned from their result."""
-    n_channels = guess.shape[2]
+def _improve(
+    guess: Any, observed: Any, box: tuple[slice, ...], margins: Size, fill: Callable[..., None]
+) -> None:
+    """Run ``fill(planes, missing)`` on a box and its margins, mirrored at the image's edge."""
+    reach, pads, inner = [], [(0, 0)], []
+    for part, margin, length in zip(box, margins, guess.shape[:2], strict=True):
+        before, after = min(part.start, margin), min(length - part.stop, margin)
+        reach.append(slice(part.start - before, part.stop + after))
+        pads.append((margin - before, margin - after))
+        inner.append(slice(margin, -margin))
+    planes, missing = (
+        np.pad(np.moveaxis(array, -1, 0), pads, "symmetric").astype(np.float32, "C", copy=False)
+        for array in (guess[*reach], ~observed[*reach])
+    )
+    fill(planes, missing)
+    guess[box] = np.moveaxis(planes[:, *inner].clip(-1, 1), 0, -1)
 
-    def sample() -> Any:
-        return model.sample(lambda tile: guess[tile.reach], n_channels)
 
-    def length(usual: float) -> int:
-        return max(round(usual * math.sqrt(math.prod(model.size) * n_channels / 64)), 1)
-
-    energy = _mean_energy(sample())
+def _approximators(model: Model, guess: Any, scales: Any) -> list[Approximator]:
+    """One for each pass, on the given atoms or on those learned from the guess."""
+    patches = model.sample(lambda tile: guess[tile.reach], guess.shape[2])
+    energy = float(np.einsum("pcij,pcij->p", patches, patches).mean(dtype=np.float64))
     if model.given is None:
-        atoms = model.with_basis(model.cosines(n_channels))
+        # Typical patches do as well here as atoms for longer codes, and are found much sooner.
+        atoms = model.with_basis(model.learn(patches, _LEARNING_ERROR * energy, n_nonzero=1))
     else:
         atoms = model.given * (scales.min() / scales)[:, None, None]
-    schedule = list(enumerate([*_FIRST_LENGTHS, *_SECOND_LENGTHS]))
-    for turn, usual in progress(schedule, "inpaint", verbose):
-        if turn == len(_FIRST_LENGTHS) and model.given is None:
-            learned = model.learn(sample(), _LEARNING_ERROR * energy, length(_LEARNING_LENGTH))
-            atoms = model.with_basis(learned)
-        rule = {"n_nonzero": length(usual), "tol": _CODING_ERROR * energy}
-        _improve(guess, observed, model.approximator(atoms, **rule), model.size, turn)
+    lengths = (max(round(usual * math.sqrt(atoms[0].size / 64)), 1) for usual in _LENGTHS)
+    return [model.approximator(atoms, n_nonzero=k, tol=_CODING_ERROR * energy) for k in lengths]
 
 
-def _mean_energy(patches: Any) -> float:
-    return float(np.einsum("pcij,pcij->p", patches, patches).mean(dtype=np.float64))
-
-
-def _improve(guess: Any, observed: Any, approximate: Approximator, size: Size, turn: int) -> None:
-    """One pass over the patches that hold a missing pixel."""
-    for tile in tiles(_shifted_grid(guess.shape, size, turn), size):
-        missing = ~as_planes(observed[tile.reach], bool)
-        if not missing[tile.inner].any():
-            continue
-        corners = layout.all_corners(tile.starts)[_touching(missing.any(axis=2), tile.starts, size)]
-        old, new = guess[tile.block], approximate(guess[tile.reach], corners)[tile.inner]
-        old += _RELAXATION * (new - old) * missing[tile.inner]
-        old.clip(-1, 1, out=old)
-
-
-def _shifted_grid(shape: tuple[int, ...], size: Size, turn: int) -> tuple[Any, Any]:
-    """A covering grid. Successive turns take every offset of its stride, along diagonals."""
+def _code_steep_patches(passes: list[Approximator], size: Size, planes: Any, missing: Any) -> None:
+    """Draw the missing pixels towards their patches' approximations, on a grid that shifts."""
+    steepness = np.zeros(planes.shape[1:], planes.dtype)
+    for plane, gaps in zip(planes, missing, strict=True):
+        down, across = plane[2:, 1:-1] - plane[:-2, 1:-1], plane[1:-1, 2:] - plane[1:-1, :-2]
+        steepness[1:-1, 1:-1] += (down * down + across * across) * gaps[1:-1, 1:-1]
     strides = [max(round(side * 3 / 8), 1) for side in size]
-    offsets = turn + turn // strides[1], turn
-    tops, lefts = (
-        np.unique([0, *range(offset % stride, length - side, stride), length - side])
-        for offset, stride, length, side in zip(offsets, strides, shape[:2], size, strict=True)
-    )
-    return tops, lefts
+    for turn, approximate in enumerate(passes):
+        tops, lefts = (
+            np.arange(turn * stride // len(passes), length - side + 1, stride)
+            for stride, length, side in zip(strides, steepness.shape, size, strict=True)
+        )
+        corners = _steepest(steepness, (tops, lefts), size)
+        fitted = approximate(np.moveaxis(planes, 0, -1), corners, _INERTIA)
+        planes += _RELAXATION * (np.moveaxis(fitted, -1, 0) - planes) * missing
 
 
-def _touching(marked: Any, starts: tuple[Any, Any], size: Size) -> Any:
-    """Whether each patch of a grid, in reading order, holds a marked pixel."""
-    for axis in (0, 1):
-        marked = marked[starts[axis][:, None] + np.arange(size[axis])].any(axis=1).T.copy()
-    return marked.ravel()
+def _steepest(steepness: Any, starts: tuple[Any, Any], size: Size) -> Any:
+    """The corners of those patches of a grid that hold the most steepness, in reading order."""
+    for places, side in zip(starts, size, strict=True):
+        steepness = reduce(np.add, [steepness[places + i] for i in range(side)]).T.copy()
+    scores = steepness.ravel()
+    chosen = np.flatnonzero(scores > 0)
+    count = max(round(_STEEP_SHARE * len(chosen)), _LEAST_PATCHES)
+    if count < len(chosen):
+        chosen = np.sort(chosen[np.argpartition(-scores[chosen], count)[:count]])
+    return layout.corners_at(starts, chosen)

@@ -72,6 +72,10 @@ class Average:
 
         scatter(asarray(patches), means, weights, corners, self._sums, self._n_jobs)
 
+    def add_image(self, pixels: Any, weight: float) -> None:
+        self._sums[:-1] += weight * np.moveaxis(pixels, -1, 0)
+        self._sums[-1] += weight
+
     def pixels(self) -> Any:
         """The mean, which is zero where no patch has been."""
         weights = np.maximum(self._sums[-1], np.finfo(self._sums.dtype).tiny)
@@ -96,16 +100,21 @@ class Approximator:
         self._atoms = atoms.reshape(len(atoms), -1)
         self._coder = Coder(self._atoms, "omp", backend=backend, n_jobs=n_jobs, **rule)
 
-    def __call__(self, pixels: Any, corners: Any) -> Any:
-        """The mean of the approximations of the patches at `corners`."""
+    def __call__(self, pixels: Any, corners: Any, inertia: float = 0) -> Any:
+        """The mean of the approximated patches at `corners`, and of `pixels` at that weight."""
+        from fastdl.cpu.patches import expand
+
         average = Average(pixels.shape, pixels.dtype, self._n_jobs)
         pixels = as_planes(pixels, pixels.dtype)
+        atoms = np.ascontiguousarray(self._atoms, pixels.dtype)
+        if inertia:
+            average.add_image(pixels, inertia)
         for batch in batches(len(corners), self._atoms.shape[1]):
             patches, means = centred_patches(pixels, corners[batch], self._size, self._n_jobs)
-            codes = self._coder.encode(patches.reshape(len(patches), -1))
+            rows = patches.reshape(len(patches), -1)
+            codes = self._coder.encode(rows)
             # Every atom in a code lets some noise through, so short codes deserve more trust.
             weights = 1 / np.sqrt(1 + np.diff(codes.indptr), dtype=pixels.dtype)
-            atoms = self._atoms.astype(pixels.dtype, copy=False)
-            fitted = (codes @ atoms).reshape(patches.shape)
-            average.add(fitted, means, weights, corners[batch])
+            expand(codes.indptr, codes.indices, codes.data, atoms, rows)
+            average.add(patches, means, weights, corners[batch])
         return average.pixels()

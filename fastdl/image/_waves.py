@@ -1,0 +1,87 @@
+"""Continuing edges and texture into gaps, by making each window a sum of few plane waves.
+
+Unlike a product of cosines, a plane wave has one direction, so a slanted edge needs few of them.
+Each pass takes from the missing pixels what is faint in the spectra of the windows around them.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastdl.image._dct import cosines
+from fastdl.image._layout import Size
+
+# Pass by pass, the power below which a wave is faint, beside the geometric mean of the window's
+# variance and the image's mean squared slope.
+_SHARES = np.geomspace(2, 0.002, 18)
+_RELAXATION, _MOMENTUM = 2.0, 0.65
+# The power of a sine arch that tapers a window. The way back makes it up to a square.
+_TAPER = 1.2
+# Multiples of these spread the grid's offsets evenly over the plane.
+_SHIFTS = 0.7548776662, 0.5698402910
+
+
+class Waves:
+    """Windows whose `size` is twice a patch's, a patch apart."""
+
+    def __init__(self, patch: Size, n_channels: int, n_jobs: int | None) -> None:
+        self._strides, self._n_jobs = patch, n_jobs
+        self.size = 2 * patch[0], 2 * patch[1]
+        self._transform = _transform(*self.size, n_channels)
+
+    def fill(self, planes: Any, missing: Any) -> None:
+        """Improve `planes` where `missing` is 1, apart from a margin of a window all round.
+
+        Both are float32 (channels, rows, columns).
+        """
+        from fastdl.cpu.spectra import Canvas, shrink  # Numba is slow to import.
+
+        canvas = Canvas(planes, missing, np.zeros_like(planes))
+        slopes = (np.diff(planes, axis=axis).ravel() for axis in (1, 2))
+        slope = math.sqrt(sum(np.einsum("i,i", each, each) for each in slopes) / planes.size)
+        scale = slope / math.sqrt(len(planes) * math.prod(self._strides))
+        for turn, share in enumerate(scale * _SHARES):
+            tops, lefts = (
+                np.arange(int(turn * shift % 1 * side), length - 2 * side + 1, side)
+                for shift, side, length in zip(
+                    _SHIFTS, self._strides, planes.shape[1:], strict=True
+                )
+            )
+            shrink(canvas, (tops, lefts), self._transform, share, _MOMENTUM, self._n_jobs)
+
+
+def _transform(height: int, width: int, n_channels: int) -> Any:
+    from fastdl.cpu.spectra import COLUMNS, ROWS, Transform
+
+    def padded(table: Any, *multiples: int) -> Any:
+        out = np.zeros([-(-n // m) * m for n, m in zip(table.shape, multiples, strict=True)], "f4")
+        out[tuple(map(slice, table.shape))] = table
+        return out
+
+    (tall, down, up), (wide, across, back) = _axis(height), _axis(width)
+    return Transform(
+        height,
+        width,
+        # Grey and opponent colours, of which most edges need only the first.
+        padded(cosines(n_channels, n_channels), 1, 1),
+        padded(np.outer(tall, wide), ROWS, COLUMNS),
+        padded(down, ROWS, ROWS),
+        padded(across.T, COLUMNS, COLUMNS),
+        padded(back, COLUMNS, COLUMNS),
+        padded(up.T * _RELAXATION, ROWS, ROWS),
+        padded(np.array([0, 0] + [1, -1] * (width // 2 - 1)), COLUMNS),
+    )
+
+
+def _axis(length: int) -> tuple[Any, Any, Any]:
+    """Along one side of a window: the weights of its mean, and the waves there and back."""
+    places = np.arange(length)
+    arch = np.sin(np.pi * (places + 0.5) / length)
+    frequencies = np.where(places == 1, 0.5, places // 2 / length)
+    # Those between 0 and ½ stand for their negatives as well.
+    counts = np.where(places > 1, 2, 1)
+    angles = 2 * np.pi * np.outer(frequencies, places + 0.5)
+    waves = np.where(places[:, None] % 2, np.sin(angles), np.cos(angles)) / length**0.5
+    weights, back = arch ** (2 * _TAPER), counts[:, None] * waves * arch ** (2 - _TAPER)
+    return weights / weights.sum(), waves * arch**_TAPER, back
