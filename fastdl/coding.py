@@ -1,6 +1,5 @@
 """Sparse codes of samples on a given dictionary."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from fastdl import _validation as check
 from fastdl._backends import NAMES, Binding
 from fastdl._csr import as_csr
 from fastdl._masks import bind_masked
+from fastdl._precise_lasso import precise_coder
 from fastdl._protocols import Array
 from fastdl._protocols import coding as protocol
-from fastdl._protocols.coding import Lasso, Rule
+from fastdl._protocols.coding import Rule
 from fastdl._rules import RULES, make_rule
-from fastdl.solvers.precise_lasso import PreciseLasso
 
 # The kernels count atoms in the lanes of float32 vectors.
 MAX_ATOMS = 2**24
@@ -272,7 +271,6 @@ def _backend_coder(
     if len(dictionary) > MAX_ATOMS:
         raise ValueError(f"dictionary has {len(dictionary)} atoms, but the limit is {MAX_ATOMS}")
     kind: type[protocol.Coder] = binding.family("coding").Coder
-    if isinstance(rule, Lasso) and binding.dtype == np.float32:
-        prepare = partial(kind, rule=rule, n_samples=n_samples, n_jobs=binding.n_jobs)
-        return PreciseLasso(binding.backend, dictionary, rule, prepare)
-    return kind(dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs)
+    return precise_coder(
+        binding.backend, kind, dictionary, rule, n_samples=n_samples, n_jobs=binding.n_jobs
+    )

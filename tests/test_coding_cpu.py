@@ -145,7 +145,7 @@ def test_omp_fits_as_well_as_least_squares_on_its_atoms(kind, order_recursive, d
 
 
 def test_float32_reaches_the_optimum_on_nearly_parallel_real_atoms(monkeypatch):
-    monkeypatch.setattr("fastdl.solvers.precise_lasso._BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr("fastdl._precise_lasso._BLOCK_ENTRIES", 1000)
     table = load_breast_cancer().data
     atoms = (table[:60] / np.linalg.norm(table[:60], axis=1, keepdims=True)).astype(np.float32)
     samples = table[60:160].astype(np.float32)

@@ -391,3 +391,14 @@ def test_samples_that_are_mostly_zero(rng):
     samples = weights * np.tile(TETRAHEDRON, (25_000, 1))
     result = learn(samples, 4, n_nonzero=1, random_state=0)
     assert atom_error(result.dictionary, TETRAHEDRON) < 1e-3
+
+
+def test_float32_learns_as_float64_under_a_tiny_alpha_on_nearly_parallel_atoms(rng):
+    truth = random_dictionary(12, 20, random_state=0)
+    truth[1::2] = truth[::2] + 1e-3 * truth[1::2]
+    samples = rng.normal(fixed_sparsity_codes(600, 12, 3, random_state=1) @ truth, 1e-4)
+    single, double = (
+        steps(12, samples.astype(np.float32).astype(dtype), 12, alpha=1e-6, dict_init=truth)
+        for dtype in (np.float32, np.float64)
+    )
+    assert_close(single.history["objective"] / double.history["objective"], np.ones(12), 2e-3)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fastdl import cpu
+from fastdl._precise_lasso import precise_coder
 from fastdl._protocols.coding import Codes, Lasso, Omp
 from fastdl._protocols.learning import Sums
 from fastdl.cpu import learning_kernels as kernels
@@ -28,7 +30,9 @@ class Passes:
         return self._samples if self._mask is None else np.where(self._mask, self._samples, 0)
 
     def fit(self, dictionary: Any, rule: Omp | Lasso, scale: float) -> "Fit":
-        coder = Coder(dictionary, rule, n_samples=self.n_samples, n_jobs=self._n_jobs)
+        coder = precise_coder(
+            cpu, Coder, dictionary, rule, n_samples=self.n_samples, n_jobs=self._n_jobs
+        )
         codes = coder.encode(self._samples, self._mask)
         np.multiply(codes.values, scale, out=codes.values)
         mask = np.empty((self.n_samples, 0), bool) if self._mask is None else self._mask

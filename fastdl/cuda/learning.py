@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastdl import cuda
+from fastdl._precise_lasso import precise_coder
 from fastdl._protocols.coding import Codes, Lasso, Omp
 from fastdl._protocols.learning import Sums
 from fastdl.cuda import learning_kernels as kernels
@@ -32,7 +34,7 @@ class Passes:
 
     def fit(self, dictionary: Any, rule: Omp | Lasso, scale: float) -> "Fit":
         dictionary = asarray(dictionary, self._samples.dtype)
-        coder = Coder(dictionary, rule, n_samples=self.n_samples, n_jobs=None)
+        coder = precise_coder(cuda, Coder, dictionary, rule, n_samples=self.n_samples, n_jobs=None)
         codes = coder.encode(self._samples, self._mask)
         mask = cupy.empty((self.n_samples, 0), bool) if self._mask is None else self._mask
         return Fit(self._samples, mask, codes, dictionary, scale)

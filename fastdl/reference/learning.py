@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from fastdl import reference
+from fastdl._precise_lasso import precise_coder
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Sums
 from fastdl.reference.coding import Coder
@@ -23,7 +25,9 @@ class Passes:
         return self._samples if self._mask is None else np.where(self._mask, self._samples, 0)
 
     def fit(self, dictionary: Any, rule: Omp | Lasso, scale: float) -> "Fit":
-        coder = Coder(dictionary, rule, n_samples=self.n_samples, n_jobs=None)
+        coder = precise_coder(
+            reference, Coder, dictionary, rule, n_samples=self.n_samples, n_jobs=None
+        )
         indptr, indices, values = coder.encode(self._samples, self._mask)[:3]
         codes = csr_array((values, indices, indptr), (self.n_samples, len(dictionary))).toarray()
         y, x = scale * self.observed().astype(np.float64), scale * codes.astype(np.float64)

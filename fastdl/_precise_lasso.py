@@ -1,16 +1,26 @@
 """The lasso on float32 samples, which turns to float64 where float32 cannot find the optimum."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from fastdl._protocols import Array, Backend
-from fastdl._protocols.coding import Coder, Codes, Lasso
+from fastdl._protocols.coding import Coder, Codes, Lasso, Rule
 
 # A correlation is known to some 1e-6 of the largest term in it, and must resolve 1% of the penalty.
 _RESOLUTION = 1e-4
 _BLOCK_ENTRIES = 2**20
+
+
+def precise_coder(
+    backend: Any, kind: type[Coder], atoms: Array, rule: Rule, **options: int | None
+) -> Coder:
+    """The `backend`'s coder of this `kind`, with the turn to float64 if the rule may need it."""
+    if isinstance(rule, Lasso) and atoms.dtype == np.float32:
+        return PreciseLasso(backend, atoms, rule, partial(kind, rule=rule, **options))
+    return kind(atoms, rule, **options)
 
 
 class PreciseLasso:
