@@ -149,5 +149,6 @@ class Binding:
 
     def output(self, array: Array) -> Any:
         """A result in the dtype, and on the side, that the samples came in."""
-        array = array.astype(self.dtype, copy=False)
+        if array.dtype != self.dtype:
+            array = array.astype(self.dtype)
         return array if self.device_output else self.backend.to_host(array)

@@ -67,7 +67,7 @@ def column_sums(samples, sums):
 def test_sums_count_every_row_once_on_any_number_of_threads(row_work, rng):
     samples = rng.standard_normal((1001, 3))
     one, many = (
-        sum_over(column_sums, samples, shape=(3,), row_work=row_work, n_jobs=n_jobs)
+        sum_over(column_sums, samples, (), shape=(3,), row_work=row_work, n_jobs=n_jobs)
         for n_jobs in (1, None)
     )
     np.testing.assert_array_equal(one, many)

@@ -52,7 +52,7 @@ def chunk_bounds(n_rows: int, n_chunks: int, chunk: int) -> tuple[int, int]:
 def sum_over(
     kernel: Kernel,
     samples: Any,
-    *args: Any,
+    args: tuple[Any, ...],
     shape: tuple[int, ...],
     row_work: float,
     n_jobs: int | None,
@@ -62,8 +62,9 @@ def sum_over(
     The total is float64, of the given shape.
     """
     parts = launches(len(samples), row_work)
-    sums = np.zeros((chunk_count(parts[0].stop, row_work, math.prod(shape)), *shape))
+    n_chunks = chunk_count(parts[0].stop, row_work, math.prod(shape))
+    sums = np.zeros((n_chunks, *shape))
     for rows in parts:
         part = samples[rows]
         kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
-    return np.add.reduce(sums) if len(sums) > 1 else sums[0]
+    return np.add.reduce(sums) if n_chunks > 1 else sums[0]

@@ -1,5 +1,6 @@
 """Log-cosh kernels for many points: BLAS products on blocks, with the scalar work in between."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,16 @@ from numba import prange
 
 from fastdl._formulas import logcosh
 from fastdl._protocols.sphere import LOG_COSH, TRUNCATED
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds
-from fastdl.cpu._exp import exp_and_expm1
 from fastdl.cpu._jit import blas_kernel, helper, inline
 from fastdl.cpu._sphere_point import (
     HESSIAN_VECTOR,
     VALUE,
     drain,
     scale_by_curvatures,
+    sum_and_slopes,
     values_and_slopes,
 )
 
@@ -69,53 +71,65 @@ def first_order(samples: Any, points: Any, vectors: Any, mu: float, job: int, su
 
 
 @inline
-def _contrast_terms(contrast: int, t: Any, values: Any, slopes: Any, curvatures: Any) -> None:
-    """φ, φ' and φ''. All arrays: (size,)."""
-    real = t.dtype.type
+def _contrast_terms(contrast: int, t: Any, slopes: Any, curvatures: Any) -> float:
+    """φ' and φ'', and the sum of φ. All arrays: (b,)."""
+    one = t.dtype.type(1)
     if contrast == LOG_COSH:
+        size, product = sum_and_slopes(t, one, curvatures, slopes)
         for i in range(len(t)):
-            # The floor keeps subnormal numbers, which are slow, out of the products.
-            e, m = exp_and_expm1(max(real(-2) * abs(t[i]), real(-45)))
-            values[i] = logcosh.value(t[i], real(1), m)
-            slopes[i], curvatures[i] = logcosh.slope(t[i], m), logcosh.curvature(e)
-    else:
-        for i in range(len(t)):
-            values[i], slopes[i], curvatures[i] = logcosh.polynomial_terms(contrast, t[i])
+            curvatures[i] = (one - slopes[i]) * (one + slopes[i])
+        return size + math.log(product)
+    total = one - one
+    for i in range(len(t)):
+        value, slopes[i], curvatures[i] = logcosh.polynomial_terms(contrast, t[i])
+        total += value
+    return total
 
 
-@helper
-def _moments(samples: Any, columns: Any, scale: float, contrast: int, sums: Any) -> None:
-    n, m = columns.shape
-    scaled = np.empty(_BLOCK_ROWS * n, columns.dtype)
-    scratch = np.empty((4, _BLOCK_ROWS * m), columns.dtype)
-    partial = np.empty(m * m, columns.dtype)
-    for start in range(0, len(samples), _BLOCK_ROWS):
-        block = samples[start : start + _BLOCK_ROWS].reshape(-1)
-        b = len(block) // n
-        t, values = scratch[0, : b * m], scratch[1, : b * m]
-        slopes, curvatures = scratch[2, : b * m], scratch[3, : b * m]
-        for i in range(len(block)):
-            scaled[i] = scale * block[i]
-        gemm(1.0, scaled[: b * n].reshape(b, n), False, columns, False, 0.0, t.reshape(b, m))
-        _contrast_terms(contrast, t, values, slopes, curvatures)
-        _add_rows(values.reshape(b, m), sums[2 * m])
-        _add_product(slopes.reshape(b, m), t.reshape(b, m), partial, sums[:m])
-        if contrast in (LOG_COSH, TRUNCATED):
-            for i in range(len(t)):
-                t[i] *= t[i]
-            _add_product(curvatures.reshape(b, m), t.reshape(b, m), partial, sums[m : 2 * m])
-
-
-@helper
+@inline
 def _add_product(left: Any, right: Any, partial: Any, sums: Any) -> None:
-    """``sums += leftᵀ right``. left, right: (b, m); partial: (m²,) of scratch; sums: (m, m)."""
-    gemm(1.0, left, True, right, False, 0.0, partial.reshape(sums.shape))
-    drain(partial, sums.reshape(-1))
+    """``sums += left rightᵀ``. left, right: (m, b); partial, which is scratch, sums: (m, m)."""
+    gemm(1.0, left, False, right, True, 0.0, partial)
+    for i in range(len(sums)):
+        drain(partial[i], sums[i])
+
+
+@inline
+def _block_moments(
+    block: Any, rows: Any, scale: float, contrast: int, room: Any, sums: Any
+) -> None:
+    """Each row of t holds a whole block, so that vectors are full however few the rows are."""
+    (m, n), b = rows.shape, len(block)
+    columns, t, slopes, curvatures, partial = room
+    for j in range(0, n, 2):  # Two at a time, to wait for half as many cache lines.
+        k = min(j + 1, n - 1)
+        for i in range(b):
+            columns[j, i], columns[k, i] = scale * block[i, j], scale * block[i, k]
+    gemm(1.0, rows, False, columns[:, :b], False, 0.0, t[:, :b])
+    for j in range(m):
+        sums[2 * m, j] += _contrast_terms(contrast, t[j, :b], slopes[j], curvatures[j])
+    _add_product(slopes[:, :b], t[:, :b], partial, sums[:m])
+    if contrast in (LOG_COSH, TRUNCATED):
+        for j in range(m):
+            for i in range(b):
+                t[j, i] *= t[j, i]
+        _add_product(curvatures[:, :b], t[:, :b], partial, sums[m : 2 * m])
+
+
+@helper
+def _moments(samples: Any, rows: Any, scale: float, contrast: int, sums: Any) -> None:
+    m, n = rows.shape
+    # Rows a power of two apart would compete for the same few sets of the cache.
+    scratch = aligned_empty((1, 3 * m + n, _BLOCK_ROWS + 16), rows.dtype)[0]
+    terms = scratch[:m], scratch[m : 2 * m], scratch[2 * m : 3 * m]
+    room = (scratch[3 * m :], *terms, np.empty((m, m), rows.dtype))
+    for start in range(0, len(samples), _BLOCK_ROWS):
+        _block_moments(samples[start : start + _BLOCK_ROWS], rows, scale, contrast, room, sums)
 
 
 @blas_kernel
-def moments(samples: Any, columns: Any, scale: float, contrast: int, sums: Any) -> None:
-    """The moments of ``t = scale y @ columns``, values last. sums: (chunks, 2 m + 1, m)."""
+def moments(samples: Any, rows: Any, scale: float, contrast: int, sums: Any) -> None:
+    """The moments of ``t = scale rows @ y``, values last. sums: (chunks, 2 m + 1, m)."""
     for chunk in prange(len(sums)):
         start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        _moments(samples[start:stop], columns, scale, contrast, sums[chunk])
+        _moments(samples[start:stop], rows, scale, contrast, sums[chunk])

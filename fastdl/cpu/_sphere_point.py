@@ -18,6 +18,7 @@ VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
 
 _BLOCK_ROWS = 64
 _PANEL_ROWS = 96
+_MIRROR_ROWS: Any = np.uintp(8)
 # How long sums stay in the samples' dtype before they move to float64.
 _ROWS_A_DRAIN = 16 * _BLOCK_ROWS
 _PANELS_A_DRAIN = 16
@@ -48,21 +49,21 @@ def scale_by_curvatures(z: Any, mu: Any, weights: Any) -> None:
 
 
 @inline
-def _sum_and_slopes(z: Any, mu: Any, scratch: Any, slopes: Any) -> tuple[float, float]:
+def sum_and_slopes(z: Any, mu: Any, scratch: Any, slopes: Any) -> tuple[float, float]:
     """Like `values_and_slopes`, but returns a and b with the values' sum ``a + μ log b``.
 
     ``log cosh t = |t| + log(1 + m / 2)``, so many samples can share one logarithm. That cancels
     near zero, and a block that is mostly there takes the series instead.
     """
     real = type(mu)
-    size, product = 0.0, real(1)
+    size, product = 0.0, 1.0
     for i in range(len(z)):
         _, m = _decay(z[i], mu)
         scratch[i], slopes[i] = m, logcosh.slope(z[i], m)
         size += abs(z[i])
         product *= real(1) + real(0.5) * m
     if size > 2.0 * len(z) * mu:
-        return size, float(product)
+        return size, product
     size = 0.0
     for i in range(len(z)):
         size += logcosh.value(z[i], mu, scratch[i])
@@ -98,7 +99,7 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
             sweep(block, v, weights, nothing, weights, partial)
             scale_by_curvatures(z[:b], mu, weights)
         else:
-            size, factor = _sum_and_slopes(z[:b], mu, values, weights)
+            size, factor = sum_and_slopes(z[:b], mu, values, weights)
             sums[n] += size
             product *= factor
             if product < _LEAST_PRODUCT or b == 0:
@@ -109,11 +110,12 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
 
 
 @kernel
-def first_order(samples: Any, point: Any, vector: Any, mu: float, job: int, sums: Any) -> None:
-    """The gradient or Hessian-vector product, then the value. sums: (chunks, n + 1)."""
+def first_order(samples: Any, points: Any, vectors: Any, mu: float, job: int, sums: Any) -> None:
+    """Gradients or Hessian-vector products, then values. sums: (chunks, m, n + 1)."""
     for chunk in prange(len(sums)):
         start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        _first_order(samples[start:stop], point, vector, mu, job, sums[chunk])
+        for i in range(len(points)):
+            _first_order(samples[start:stop], points[i], vectors[i], mu, job, sums[chunk, i])
 
 
 @inline
@@ -134,7 +136,7 @@ def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None
     mu = samples.dtype.type(mu)
     q, scalars = aligned_zeros(1, n, samples)[0], aligned_zeros(2, _BLOCK_ROWS, samples)
     z, weights = scalars[0], scalars[1]
-    panel = aligned_zeros(_PANEL_ROWS, max(n, 3 * lanes(samples)), samples)
+    panel = aligned_zeros(min(_PANEL_ROWS, len(samples)), max(n, 3 * lanes(samples)), samples)
     partial = aligned_zeros(n + 3, n, samples)
     for j in range(n):
         q[j] = point[j]
@@ -158,15 +160,26 @@ def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None
                 count, panels = 0, panels + 1
                 if panels % _PANELS_A_DRAIN == 0 or last:
                     for j in range(n):
-                        drain(partial[j, j:], sums[j, j:])
+                        first = j & -16  # Whole vectors cost less than the ragged edge.
+                        drain(partial[j, first:], sums[j, first:])
 
 
 @kernel
 def hessian(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> None:
-    """The Hessian's upper triangle. sums: (chunks, n, n)."""
+    """The Hessian's upper triangle, with the rest unspecified. sums: (chunks, n, n)."""
     for chunk in prange(len(sums)):
         start, stop = chunk_bounds(len(samples), len(sums), chunk)
         _hessian(samples[start:stop], point, mu, slack, sums[chunk])
+
+
+@helper
+def mirror(matrix: Any) -> None:
+    """Copy the upper triangle to the lower, a few rows at a time so that whole lines are used."""
+    n = np.uintp(len(matrix))
+    for first in range(np.uintp(0), n, _MIRROR_ROWS):
+        for i in range(first, n):
+            for j in range(first, min(first + _MIRROR_ROWS, i)):
+                matrix[i, j] = matrix[j, i]
 
 
 @helper

@@ -57,6 +57,7 @@ class LogCosh:
         self._binding = Binding(samples, backend, n_jobs)
         self._mu = checked_mu(mu, self._binding.dtype)
         self._passes: Passes = self._binding.passes("sphere")
+        self._share = 1 / self._passes.n_samples
 
     @property
     def mu(self) -> float:
@@ -114,15 +115,17 @@ class LogCosh:
 
     def _hessians(self, points: Any) -> Any:
         xp, slack = self._binding.backend.xp, _SLACK[points.itemsize]
-        return xp.stack([self._passes.hessian(point, self._mu, slack) for point in points])
+        hessians = [self._passes.hessian(points[i], self._mu, slack) for i in range(len(points))]
+        return xp.stack(hessians) if len(points) > 1 else hessians[0][None]
 
     def _points(self, q: ArrayLike, name: str = "q", unit: bool = False) -> tuple[Any, bool]:
         """`q` as (m, n), and whether it was a batch."""
         given = self._binding.rows(q, name, (1, 2))
-        points = given.reshape(-1, given.shape[-1])
+        batch = given.ndim == 2
+        points = given if batch else given[None]
         if unit and float(abs(_dot(points, points) - 1).max()) > 1e-4:
             raise ValueError("q must have unit norm: Riemannian derivatives exist only there")
-        return points, given.ndim == 2
+        return points, batch
 
     def _pairs(self, q: ArrayLike, v: ArrayLike, unit: bool) -> tuple[Any, Any, bool]:
         (points, many_points), (vectors, many_vectors) = (
@@ -138,8 +141,8 @@ class LogCosh:
         return points, vectors, many_points or many_vectors
 
     def _mean(self, sums: Any, batch: bool) -> Any:
-        means = self._binding.output(sums / self._passes.n_samples)
-        return means if batch else means[0]
+        means = self._binding.output((sums if batch else sums[0]) * self._share)
+        return means if means.ndim else means[()]
 
 
 def _dot(left: Any, right: Any) -> Any:
