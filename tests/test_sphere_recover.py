@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 from scipy.fft import dctn
-from sklearn.datasets import load_breast_cancer, load_sample_image, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_sample_image, load_wine
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 from fastdl.datasets import bernoulli_gaussian_codes, fixed_sparsity_codes, random_dictionary
 from fastdl.image import extract_patches
 from fastdl.metrics import atom_error, match_atoms
+from fastdl.solvers.recovery.whitening import Whitened
 from fastdl.sphere import recover
 from tests.support import assert_close
 
@@ -99,7 +100,7 @@ def test_the_error_follows_the_noise(noise, rng):
 
 def test_rows_that_the_descent_misses_are_repaired(monkeypatch):
     def descend_and_spoil_two_rows(descent, stages, monitor):
-        descent.narrow(stages[-1], 1)
+        descent.narrow(stages[-1])
         descent.rows[:2] = [[0.6, 0.8], [0.8, -0.6]] @ descent.rows[:2]
         descent.sharp[:2] = False
         return True
@@ -160,6 +161,33 @@ def test_a_small_table_in_mixed_units_converges(load):
     assert result.converged
     principal = np.linalg.svd(samples, full_matrices=False)[2]
     assert np.abs(samples @ result.dictionary.T).sum() < np.abs(samples @ principal.T).sum()
+
+
+@pytest.mark.parametrize(("n_distinct", "copies"), [(10, 300), (20, 100), (50, 100)])
+def test_copies_of_dense_samples_do_not_pass_for_zeros(n_distinct, copies, rng):
+    samples = np.repeat(rng.standard_normal((n_distinct, 8)), copies, axis=0)
+    result = recover(samples, random_state=0)
+    assert (result.stop_reason, result.exact.any()) == ("minimum", False)
+    assert not result.thresholds.any()
+
+
+@pytest.mark.parametrize("kind", ["sparse", "the atoms", "mostly one sample"])
+def test_copies_do_not_hide_true_zeros(kind):
+    samples, truth = planted(7, per_feature=40)
+    if kind == "mostly one sample":
+        samples = np.vstack([samples, np.tile(truth[0], (3000, 1))])
+    else:
+        samples = np.repeat(samples if kind == "sparse" else truth, 100, axis=0)
+    result = recover(samples, random_state=0)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 1e-10
+
+
+def test_rarely_lit_pixels_do_not_slow_the_descent(monkeypatch):
+    passes, moments = [], Whitened.moments
+    monkeypatch.setattr(Whitened, "moments", lambda *args: passes.append(1) or moments(*args))
+    assert recover(load_digits().data[:, :32], random_state=0).converged
+    assert len(passes) < 1500
 
 
 def test_rank_one():

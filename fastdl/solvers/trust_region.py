@@ -10,7 +10,6 @@ from scipy.linalg import lapack
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.sphere import Passes
 from fastdl._results import Monitor
-from fastdl.solvers.minibatches import random_rows
 from fastdl.solvers.subproblem import Step, exact_step, lowest_curvature, truncated_cg
 
 _FIRST_RADIUS, _MAX_RADIUS = 0.1, 1.0
@@ -128,8 +127,13 @@ class _Model:
 
 
 def draw(passes: Passes, count: int, rng: np.random.Generator) -> Array:
-    """At most `count` random samples."""
-    return passes.take(random_rows(passes.n_samples, count, rng))
+    """At most `count` random samples: one from each of as many even stretches."""
+    total = passes.n_samples
+    if count >= total:
+        return passes.take(np.arange(total))
+    edges = np.arange(0, (count + 1) * total, total) // count
+    offsets = rng.random(count) * (edges[1:] - edges[:-1])
+    return passes.take(edges[:-1] + offsets.astype(np.intp))
 
 
 def minimize(

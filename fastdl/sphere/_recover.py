@@ -31,8 +31,9 @@ class Recovery(Result):
     rank : int
         The number of atoms.
     exact : array of bool, shape (rank,)
-        The atoms whose codes have exact zeros, to rounding error. If all do, the samples fit the
-        model and this is their dictionary. Noisy and real data have none.
+        The atoms whose codes are zero, to rounding error, on more distinct samples than any
+        filter could be fitted to. If all are, the samples fit the model and this is their
+        dictionary. Noisy data have none.
     thresholds : array of shape (rank,)
         The size below which an exact atom's code is rounding error; 0 for the others.
     converged, n_iter

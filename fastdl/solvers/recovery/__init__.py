@@ -8,14 +8,12 @@ from fastdl._protocols import Array
 from fastdl._results import Monitor
 from fastdl.solvers.recovery.deflation import find_rows
 from fastdl.solvers.recovery.descent import LAST_LEVEL, Descent, Report, fourth_moment_start
-from fastdl.solvers.recovery.geometry import Rotations, Spheres
-from fastdl.solvers.recovery.rounding import Rounding
+from fastdl.solvers.recovery.geometry import Rotations, Spheres, norms
+from fastdl.solvers.recovery.rounding import Rounding, attested
 from fastdl.solvers.recovery.whitening import Whitened
 
 # The search begins on a subset: so many samples a row, and at least so many.
 _SUBSET = 200, 10_000
-# Gradients to reach, in standard errors: on the way, and for a result that is not rounded.
-_ROUGH, _FINE = 2.0, 0.3
 
 
 class Solution(NamedTuple):
@@ -39,8 +37,7 @@ def recover(
 ) -> Solution:
     """Find the rows whose products with the whitened samples are sparsest, and invert them."""
     xp, rank = data.xp, len(data.filters)
-    spreads = xp.linalg.norm(data.atoms, axis=1)
-    geometry = Rotations(xp, spreads) if orthogonal else Spheres(xp)
+    geometry = Rotations(xp, norms(xp, data.atoms)) if orthogonal else Spheres(xp, rank)
     rows, none = xp.eye(rank), xp.zeros(rank, bool)
     if rank == 1 or not monitor.running:
         return _solution(data, rows, none, xp.zeros(rank), rank == 1)
@@ -72,10 +69,10 @@ def recover(
         for stage in stages:
             finished = monitor.running and rounding.run(stage)
     rows = geometry.nearest(rounding.rows) if orthogonal else rounding.rows
-    exact = rounding.exact
+    exact = attested(data, rounding, rng)
     if orthogonal:
-        lengths = xp.linalg.norm(rounding.rows, axis=1) / xp.linalg.norm(rows, axis=1)
-        moved = xp.linalg.norm(rows * lengths[:, None] - rounding.rows, axis=1)
+        lengths = norms(xp, rounding.rows) / norms(xp, rows)
+        moved = norms(xp, rows * lengths[:, None] - rounding.rows)
         exact = exact & (moved < rounding.threshold / 10)
     return _solution(data, rows, exact, rounding.threshold * exact, finished)
 
@@ -89,10 +86,10 @@ def _descend(descent: Descent, stages: list[Whitened], monitor: Monitor) -> bool
     """Use the samples up to the first stage that makes every row sharp."""
     finished = False
     for stage in stages:
-        finished = monitor.running and descent.narrow(stage, _ROUGH)
+        finished = monitor.running and descent.narrow(stage)
         if finished and bool(descent.sharp.all()):
             return True
-    return finished and descent.minimize(stages[-1], _FINE) is not None
+    return finished and descent.finish(stages[-1])
 
 
 def _repair(rounding: Rounding, data: Whitened, rng: np.random.Generator, report: Report) -> None:
@@ -111,8 +108,8 @@ def _solution(data: Whitened, rows: Array, exact: Array, noise: Array, finished:
     xp = data.xp
     atoms = xp.linalg.solve(rows.T, data.atoms)
     peaks = atoms[xp.arange(len(atoms)), abs(atoms).argmax(axis=1)]
-    lengths = xp.linalg.norm(atoms, axis=1) * xp.sign(peaks)
-    order = xp.argsort(-abs(lengths) * xp.linalg.norm(rows, axis=1))
+    lengths = norms(xp, atoms) * xp.sign(peaks)
+    order = xp.argsort(-abs(lengths) * norms(xp, rows))
     return Solution(
         (atoms / lengths[:, None])[order],
         ((rows * lengths[:, None]) @ data.filters)[order],

@@ -20,18 +20,23 @@ class Model(NamedTuple):
 
     value: float
     gradient: Array
-    solve: Callable[[Array], Array]
-    """Applies the inverse of the approximate Hessian."""
+    solve: Callable[[Array, float], Array]
+    """Applies the inverse of the approximate Hessian, with a damping added to the curvatures."""
     slope: float
     """The gradient's largest entry, scaled so that sampling alone moves it by about 1 / √N."""
     unit: float = 1.0
     """What the value gains if a typical row's f grows by its own size."""
 
 
+def norms(xp: Any, rows: Array) -> Array:
+    """The length of each row, in half the time that ``linalg.norm`` takes on a small matrix."""
+    return xp.sqrt((rows * rows).sum(axis=1))
+
+
 def polar(xp: Any, matrix: Array) -> Array:
     """The nearest orthogonal matrix."""
     left, _, right = xp.linalg.svd(matrix)
-    return left @ right
+    return left.dot(right)
 
 
 class Spheres:
@@ -41,29 +46,32 @@ class Spheres:
     On real data it keeps the rows apart, which would otherwise drift to the same minimiser.
     """
 
-    def __init__(self, xp: Any) -> None:
-        self._xp = xp
+    def __init__(self, xp: Any, rank: int) -> None:
+        self._xp, self._beside = xp, 1 - xp.eye(rank)
 
     def nearest(self, rows: Array) -> Array:
-        return rows / self._xp.linalg.norm(rows, axis=1, keepdims=True)
+        return rows / norms(self._xp, rows)[:, None]
 
     def move(self, rows: Array, step: Array) -> Array:
-        return self.nearest(rows + step @ rows)
+        return self.nearest(rows + step.dot(rows))
 
     def model(self, rows: Array, f: Array, slopes: Array, curvatures: Array) -> Model:
-        xp = self._xp
-        beside = 1 - xp.eye(len(rows))
-        radial = (1 - xp.diag(slopes) / f)[:, None]
-        gradient = beside * (slopes / f[:, None] + radial * (rows @ rows.T))
-        # Each pair has the Hessian [[h[i, j], 1], [1, h[j, i]]].
-        h = curvatures / f[:, None] + radial
-        lowest = 0.5 * (h + h.T - xp.sqrt((h - h.T) ** 2 + 4))
-        h += xp.maximum(_CURVATURE_FLOOR - lowest, 0)
-        inverse = beside / (h * h.T - 1)
+        xp, sizes = self._xp, f[:, None]
+        slopes = slopes / sizes
+        radial = (1.0 - slopes.diagonal())[:, None]
+        gradient = self._beside * (slopes + radial * rows.dot(rows.T))
+
+        def solve(vector: Array, damping: float) -> Array:
+            # Each pair has the Hessian [[h[i, j], 1], [1, h[j, i]]].
+            h = (curvatures + damping) / sizes + radial
+            across = h.T.copy()
+            lowest = 0.5 * (h + across - xp.sqrt((h - across) ** 2 + 4.0))
+            lift = xp.maximum(_CURVATURE_FLOOR - lowest, 0.0)
+            h, across = h + lift, across + lift
+            return (across * vector - vector.T) * self._beside / (h * across - 1.0)
+
         value = float(xp.log(f).sum() - xp.linalg.slogdet(rows)[1])
-        return Model(
-            value, gradient, lambda g: (h.T * g - g.T) * inverse, float(abs(gradient).max())
-        )
+        return Model(value, gradient, solve, float(abs(gradient).max()))
 
 
 class Rotations:
@@ -77,8 +85,8 @@ class Rotations:
         self._spreads = spreads / spreads.mean()
 
     def nearest(self, rows: Array) -> Array:
-        directions = Spheres(self._xp).nearest(rows / self._spreads)
-        return polar(self._xp, directions) * self._spreads
+        directions = rows / self._spreads
+        return polar(self._xp, directions / norms(self._xp, directions)[:, None]) * self._spreads
 
     def move(self, rows: Array, step: Array) -> Array:
         identity = self._xp.eye(len(rows))
@@ -89,7 +97,9 @@ class Rotations:
         # Each angle appears twice in the skew-symmetric step, hence the halves.
         gradient = (slopes - slopes.T) / 2
         sizes = (f[:, None] + f) / 2
-        h = curvatures - xp.diag(slopes)[:, None]
+        h = curvatures - slopes.diagonal()[:, None]
         h = xp.maximum((h + h.T) / 2, _CURVATURE_FLOOR * sizes)
-        slope = float(abs(gradient / sizes).max())
-        return Model(float(f.sum()), gradient, lambda g: g / h, slope, float(xp.median(f)))
+        slope, unit = float(abs(gradient / sizes).max()), float(xp.median(f))
+        return Model(
+            float(f.sum()), gradient, lambda g, damping: g / (h + damping * sizes), slope, unit
+        )

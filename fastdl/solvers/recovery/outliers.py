@@ -23,6 +23,9 @@ def tame(
 ) -> tuple[Passes, float]:
     """Passes over the samples with any outliers cut to a usual size, and their largest entry."""
     probe = draw(passes, _PROBE_SAMPLES, np.random.default_rng(0))
+    # Counting entries is quicker than finding each sample's largest, and usually settles it.
+    if int(backend.xp.count_nonzero(abs(probe) >= largest / _FACTOR)) > _SHARE * probe.size:
+        return passes, largest
     peaks = _peaks(backend, probe)
     if not peaks.any() or largest / _FACTOR <= _usual(peaks):
         return passes, largest

@@ -1,15 +1,25 @@
 """Rounding without a linear program: fit each row to the samples on which it is about zero."""
 
+import itertools
+import math
+from typing import Any
+
 import numpy as np
 
 from fastdl._protocols import Array
 from fastdl._protocols.sphere import TRUNCATED
 from fastdl.solvers.recovery.descent import Report
+from fastdl.solvers.recovery.geometry import norms
 from fastdl.solvers.recovery.whitening import Whitened
 
 # The threshold follows the size of the near-zeros at this distance.
-_MARGIN = 8
-_MAX_STEPS = 200
+_MARGIN = 8.0
+# A row whose near-zeros do not shrink by half in so many steps is left where it is.
+_PATIENCE = 25
+# A smaller move changes the set of near-zeros by far less than its model misses anyway.
+_SAME_ZEROS = 1e-4
+# The samples in which to look for distinct zeros, in turn: so many a row, and at least so many.
+_WITNESSES = (10, 100), (200, 10_000)
 
 
 class Rounding:
@@ -21,52 +31,95 @@ class Rounding:
     def __init__(self, rows: Array, sharp: Array, mu: Array, eps: float, report: Report) -> None:
         self.rows, self.sharp, self.threshold = rows, sharp, 2 * mu
         self.exact = sharp & False
-        self._eps, self._report = eps, report
+        self.eps, self._report = eps, report
 
     def run(self, data: Whitened) -> bool:
-        """False means that it did not finish."""
+        """False means that it was stopped."""
         xp, rank = data.xp, len(self.rows)
-        beside = 1 - xp.eye(rank)
-        floor = self._eps * np.sqrt(rank) * data.condition * xp.linalg.norm(self.rows, axis=1)
-        length, step, slope = xp.ones(rank), xp.zeros((rank, rank)), xp.zeros(rank)
-        for _ in range(_MAX_STEPS):
-            width = self.threshold
-            _, slopes, squares = data.moments(self.rows / width[:, None], TRUNCATED, np.float64)
-            gradient, squares = beside * slopes * width * width[:, None], squares * width**2
-            covariance = self.rows @ self.rows.T
-            shares = beside * squares / xp.diag(covariance)
-            mass = xp.maximum(shares.sum(axis=1) / (rank - 1), 1e-300)
-            error = xp.sqrt(xp.diag(squares) / mass)
+        floor = self.eps * math.sqrt(rank) * data.condition * norms(xp, self.rows)
+        narrowest, uncertainty = 100 * floor, 0.1 * math.sqrt(rank / data.n_samples)
+        moving, earlier, largest, lengths = self.sharp, math.inf, math.inf, _StepLengths(xp, rank)
+        for count in itertools.count():
+            width, column = self.threshold, self.threshold[:, None]
+            _, slopes, squares = data.moments(self.rows / column, TRUNCATED, np.float64)
+            if count % _PATIENCE == 0 or largest > _SAME_ZEROS:
+                zeros = _Zeros(xp, self.rows, squares * width**2)
+            error = width * xp.sqrt(squares.diagonal() / zeros.mass)
+            if count % _PATIENCE == 0:
+                moving, earlier = moving & (error < 0.5 * earlier), error
 
-            # Barzilai and Borwein's step length makes up for what the model of the Hessian misses.
-            bend = (gradient * step).sum(axis=1) - slope
-            length = xp.where(
-                bend > 0, xp.clip(-length * slope / xp.maximum(bend, 1e-300), 0.1, 2), 1
+            gradient = slopes * width * column
+            direction = zeros.solve(gradient)
+            move = ((lengths.next(gradient, direction) * moving)[:, None] * direction).dot(
+                self.rows
             )
-            scales = xp.sqrt(xp.maximum(shares, 1e-4 * mass[:, None]))
-            step = -(length * self.sharp)[:, None] * _solve(xp, covariance, scales, gradient)
-            slope = (gradient * step).sum(axis=1)
-            move = step @ self.rows
-            self.rows = self.rows + move
-
-            tighter = xp.minimum(width, xp.maximum(_MARGIN * error, 100 * floor))
-            self.threshold = xp.where(self.sharp, tighter, width)
-            self.exact = self.sharp & (error < 10 * floor) & (mass * data.n_samples > rank)
-            change = xp.linalg.norm(move, axis=1)
-            uncertainty = error * np.sqrt(rank / data.n_samples)
-            settled = (change < 0.1 * uncertainty) & (self.threshold > 0.5 * width)
-            if not self._report("rounding", self.rows, float(change.max())):
-                return False
-            if bool((settled | (error < floor) | ~self.sharp).all()):
-                return True
-        return False
+            self.rows, change = self.rows - move, norms(xp, move)
+            tighter = xp.minimum(width, xp.maximum(_MARGIN * error, narrowest))
+            self.threshold, largest = xp.where(moving, tighter, width), float(change.max())
+            running = self._report("rounding", self.rows, largest)
+            unsettled = (change >= uncertainty * error) | (tighter <= 0.5 * width)
+            if not (running and xp.count_nonzero(moving & unsettled & (error >= floor))):
+                break
+        self.exact = self.sharp & (error < 10 * floor) & (zeros.mass * data.n_samples > rank)
+        return running
 
 
-def _solve(xp: Array, covariance: Array, scales: Array, gradient: Array) -> Array:
-    """Newton's step for each row i, if its zeros have the covariance of all samples, rescaled.
+class _Zeros:
+    """Each row's near-zeros, taken to have the covariance of all samples, rescaled.
 
-    That Hessian is ``scales[i, j] covariance[j, k] scales[i, k]`` without row and column i.
+    Row i's Hessian is then ``scales[i, j] covariance[j, k] scales[i, k]``, without j or k = i.
+    `squares` holds the means of zⱼ² over the near-zeros of zᵢ.
     """
-    inverse = xp.linalg.inv(covariance)
-    free = (gradient / scales) @ inverse
-    return (free - (xp.diag(free) / xp.diag(inverse))[:, None] * inverse) / scales
+
+    def __init__(self, xp: Any, rows: Array, squares: Array) -> None:
+        covariance = rows @ rows.T
+        shares = (1.0 - xp.eye(len(rows))) * squares / covariance.diagonal()
+        self.mass = xp.maximum(shares.sum(axis=1) / (len(rows) - 1), 1e-300)
+        self._scales = xp.sqrt(xp.maximum(shares, 1e-4 * self.mass[:, None]))
+        self._inverse = xp.linalg.inv(covariance)
+        self._pivoted = self._inverse / self._inverse.diagonal()[:, None]
+
+    def solve(self, gradient: Array) -> Array:
+        """Apply the inverse of each row's Hessian to that row of `gradient`."""
+        free = (gradient / self._scales).dot(self._inverse)
+        return (free - free.diagonal()[:, None] * self._pivoted) / self._scales
+
+
+class _StepLengths:
+    """Barzilai and Borwein's, one a row. They make up for what the model of the Hessian misses."""
+
+    def __init__(self, xp: Any, rank: int) -> None:
+        self._xp, self._direction = xp, xp.zeros((rank, rank))
+        self._length, self._slope = xp.ones(rank), xp.zeros(rank)
+
+    def next(self, gradient: Array, direction: Array) -> Array:
+        xp = self._xp
+        bend = self._slope - (gradient * self._direction).sum(axis=1)
+        length = self._length * self._slope / xp.maximum(bend, 1e-300)
+        self._length = xp.where(bend > 0.0, xp.minimum(xp.maximum(length, 0.1), 2.0), 1.0)
+        self._direction, self._slope = direction, (gradient * direction).sum(axis=1)
+        return self._length
+
+
+def attested(data: Whitened, rounding: Rounding, rng: np.random.Generator) -> Array:
+    """The exact rows that are zero on more distinct samples than any row could be fitted to.
+
+    A row can be fitted to ``rank − 1`` samples, and copies of those would pass for many zeros.
+    """
+    if not bool(rounding.exact.any()):
+        return rounding.exact
+    rows, threshold, exact = map(
+        data.backend.to_host, (rounding.rows, rounding.threshold, rounding.exact)
+    )
+    rank = len(rows)
+    for each, least in _WITNESSES:
+        samples = data.backend.to_host(data.sample(max(each * rank, least), rng))
+        # Copies share a projection, up to its sign and rounding error.
+        keys = np.rint(abs(samples @ rng.standard_normal(rank)) / rounding.eps ** (2 / 3))
+        keys, firsts = np.unique(keys, return_index=True)
+        distinct = samples[firsts[keys > 0]]
+        zeros = (abs(distinct @ rows.T) < threshold).sum(axis=0)
+        if zeros[exact].min() >= rank:
+            return rounding.exact
+    # With no more distinct samples than rows, they are the atoms.
+    return data.backend.asarray(exact & (zeros >= rank - (len(distinct) == rank)))

@@ -1,12 +1,14 @@
 """Preconditioning: coordinates in which the samples have unit covariance."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastdl._protocols import Array, Backend
 from fastdl._protocols.sphere import SQUARE, Passes
+from fastdl.solvers.recovery.geometry import norms
 from fastdl.solvers.trust_region import draw
 
 # Singular values below this share of the largest are rounding error, by the dtype's size.
@@ -36,6 +38,10 @@ class Whitened:
     def n_samples(self) -> int:
         return self.passes.n_samples
 
+    @cached_property
+    def _from_samples(self) -> Array:
+        return self.filters / self.largest
+
     def resolution(self, dtype: Any) -> float:
         """How finely a pass in this dtype can tell two rows apart."""
         return float(np.finfo(dtype).eps) * self.condition
@@ -46,9 +52,9 @@ class Whitened:
 
     def moments(self, rows: Array, contrast: int, dtype: Any) -> tuple[Array, Array, Array]:
         """`Passes.moments` of ``rows @ w``, as means."""
-        single = dtype is np.float32
-        sums = self.passes.moments(rows @ self.filters / self.largest, contrast, single)
-        return sums[0] / self.n_samples, sums[1] / self.n_samples, sums[2] / self.n_samples
+        sums = self.passes.moments(rows.dot(self._from_samples), contrast, dtype is np.float32)
+        share = 1 / self.n_samples
+        return sums[0] * share, sums[1] * share, sums[2] * share
 
     def subset(self, count: int, rng: np.random.Generator) -> "Whitened":
         """The same view of `count` random samples."""
@@ -56,7 +62,7 @@ class Whitened:
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """At most `count` random samples, in whitened coordinates."""
-        return draw(self.passes, count, rng) @ (self.filters.T / self.largest)
+        return draw(self.passes, count, rng) @ self._from_samples.T
 
 
 def whiten(
@@ -70,7 +76,7 @@ def whiten(
 
     # Balanced columns keep the features' units out of the decision on rank.
     gram = covariance(xp.eye(n))
-    sizes = xp.sqrt(xp.diag(gram))
+    sizes = xp.sqrt(gram.diagonal())
     weights = (sizes > 1e-14 * sizes.max()) / xp.maximum(sizes, 1e-300)
     squares, axes = xp.linalg.eigh(weights[:, None] * gram * weights)
     spreads, axes = xp.sqrt(xp.maximum(squares, 1e-12 * squares[-1])), axes.T
@@ -85,5 +91,5 @@ def whiten(
     atoms = spreads * axes * sizes
     turn = xp.linalg.svd(atoms, full_matrices=False)[0].T[:limit]
     filters = turn @ (axes * weights / spreads)
-    condition = float(xp.linalg.norm(filters * sizes, axis=1).max())
+    condition = float(norms(xp, filters * sizes).max())
     return Whitened(passes, backend, filters, turn @ atoms, largest, condition)
