@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastdl.datasets import bernoulli_gaussian_codes, fixed_sparsity_codes, random_dictionary
 from fastdl.image import extract_patches
 from fastdl.metrics import atom_error, match_atoms
+from fastdl.solvers.recovery import snapping
 from fastdl.solvers.recovery.whitening import Whitened
 from fastdl.sphere import recover
 from tests.support import assert_close
@@ -19,6 +20,17 @@ def planted(n, theta=0.3, per_feature=1000, condition=5, seed=0):
     rng = np.random.default_rng(seed)
     truth = random_dictionary(n, condition=condition, random_state=rng)
     return bernoulli_gaussian_codes(per_feature * n, n, theta, random_state=rng) @ truth, truth
+
+
+@pytest.fixture
+def no_snapping(monkeypatch):
+    monkeypatch.setattr(snapping, "MAX_RANK", 0)
+
+
+@pytest.fixture(params=["snapping", "no_snapping"])
+def either_way(request):
+    if request.param == "no_snapping":
+        request.getfixturevalue(request.param)
 
 
 @pytest.mark.parametrize("method", ["simultaneous", "sequential"])
@@ -53,10 +65,36 @@ def test_every_atom_in_few_steps(n, n_seeds, theta):
 
 @pytest.mark.parametrize("theta", [0.03, 0.3])
 @pytest.mark.parametrize("condition", [30, 300, 1e3, 1e4, 1e7])
-def test_ill_conditioned(condition, theta):
+def test_ill_conditioned(condition, theta, either_way):
     for seed in range(10):
         samples, truth = planted(10, theta, condition=condition, seed=seed)
         assert atom_error(recover(samples, random_state=seed).dictionary, truth) < 1e-8
+
+
+def test_the_descent_on_each_backend(backend, no_snapping):
+    samples, truth = planted(3, per_feature=100, condition=3)
+    assert atom_error(recover(samples, random_state=0, backend=backend).dictionary, truth) < 1e-13
+
+
+def test_exact_data_snaps_in_few_steps():
+    results = [recover(planted(10, per_feature=200, seed=i)[0], random_state=i) for i in range(10)]
+    assert sum("descent" in each.history["stage"] for each in results) <= 1
+    assert np.median([each.n_iter for each in results]) <= 12
+
+
+def test_a_start_that_mixes_two_codes_is_not_taken_for_a_row(monkeypatch):
+    """Such a row is exactly zero on half the samples."""
+    samples, truth = planted(6)
+
+    def start(data, rng, report):
+        rows = np.linalg.inv(truth).T @ data.atoms.T
+        rows[0] += 0.5 * rows[1]
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    monkeypatch.setattr("fastdl.solvers.recovery.fourth_moment_start", start)
+    result = recover(samples, random_state=0)
+    assert "descent" in result.history["stage"]
+    assert atom_error(result.dictionary, truth) < 1e-10
 
 
 def test_few_samples():
@@ -75,7 +113,7 @@ CODES = {
 
 
 @pytest.mark.parametrize("kind", CODES)
-def test_other_kinds_of_code(kind, rng):
+def test_other_kinds_of_code(kind, rng, either_way):
     truth = random_dictionary(12, condition=5, random_state=rng)
     codes = CODES[kind](bernoulli_gaussian_codes(24_000, 12, 0.25, random_state=rng).toarray(), rng)
     assert atom_error(recover(codes @ truth, random_state=0).dictionary, truth) < 1e-10
@@ -92,13 +130,13 @@ def test_beats_fastica_under_noise(method, rng):
 
 
 @pytest.mark.parametrize("noise", [1e-12, 1e-8, 1e-4, 1e-3])
-def test_the_error_follows_the_noise(noise, rng):
+def test_the_error_follows_the_noise(noise, rng, either_way):
     samples, truth = planted(10)
     result = recover(samples + noise * rng.standard_normal(samples.shape), random_state=0)
     assert atom_error(result.dictionary, truth) < noise / 2
 
 
-def test_rows_that_the_descent_misses_are_repaired(monkeypatch):
+def test_rows_that_the_descent_misses_are_repaired(monkeypatch, no_snapping):
     def descend_and_spoil_two_rows(descent, stages, monitor):
         descent.narrow(stages[-1])
         descent.rows[:2] = [[0.6, 0.8], [0.8, -0.6]] @ descent.rows[:2]
@@ -120,7 +158,7 @@ def test_a_dense_code_leaves_the_other_filters_exact(rng):
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e-6, 1e6, 1e200, np.geomspace(1e-6, 1e6, 6)])
-def test_any_scale(scale):
+def test_any_scale(scale, either_way):
     samples, truth = planted(6)
     result = recover(samples * scale, random_state=0)
     assert atom_error(result.dictionary / (scale / np.max(scale)), truth) < 1e-10
@@ -135,7 +173,7 @@ def test_any_scale(scale):
     ],
     ids=["zero column", "repeated column", "zero mean"],
 )
-def test_rank_deficiency(widen, dtype):
+def test_rank_deficiency(widen, dtype, either_way):
     samples, truth = planted(6)
     result = recover(widen(samples).astype(dtype), random_state=0)
     assert (result.rank, result.dictionary.shape) == (6, (6, 7))
@@ -202,7 +240,7 @@ def test_n_atoms_drops_directions_of_pure_noise(rng):
     assert atom_error(result.dictionary, truth) < 3e-3
 
 
-def test_codes_have_the_true_support(dtype, rng):
+def test_codes_have_the_true_support(dtype, rng, either_way):
     truth = random_dictionary(8, condition=5, random_state=rng)
     codes = bernoulli_gaussian_codes(4000, 8, 0.3, random_state=rng).toarray()
     codes += 0.01 * np.sign(codes)
@@ -232,7 +270,7 @@ def test_real_patches(photograph, rng):
 
 @pytest.mark.parametrize("method", ["simultaneous", "sequential"])
 @pytest.mark.parametrize("max_iter", [0, 2, 9])
-def test_says_when_it_has_not_converged(max_iter, method):
+def test_says_when_it_has_not_converged(max_iter, method, no_snapping):
     samples, _ = planted(8)
     with pytest.warns(ConvergenceWarning, match="recover"):
         result = recover(samples, max_iter=max_iter, method=method, random_state=0)
@@ -240,7 +278,7 @@ def test_says_when_it_has_not_converged(max_iter, method):
     assert_close(result.codes(samples) @ result.dictionary, samples, 1e-2)
 
 
-def test_the_callback_sees_the_dictionary_and_can_stop():
+def test_the_callback_sees_the_dictionary_and_can_stop(either_way):
     samples, truth = planted(8)
     result = recover(
         samples,

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastdl._protocols import Array
 from fastdl._results import Monitor
+from fastdl.solvers.recovery import snapping
 from fastdl.solvers.recovery.deflation import find_rows
 from fastdl.solvers.recovery.descent import LAST_LEVEL, Descent, Report, fourth_moment_start
 from fastdl.solvers.recovery.geometry import Rotations, Spheres, norms
@@ -53,14 +54,18 @@ def recover(
     stages = [data.subset(count, rng), data] if data.n_samples >= 2 * count else [data]
     if sequential:
         rows, sharp = find_rows(data, rows[:0], rng, report, insist=False) or (rows, False)
+        threshold = 2 * _narrow(data) if sharp and not orthogonal else None
     else:
-        rows, sharp = fourth_moment_start(stages[0], rng, report), False
-    if sharp and not orthogonal:
-        rounding, finished = Rounding(rows, ~none, _narrow(data), eps, report), True
+        rows, threshold = fourth_moment_start(stages[0], rng, report), None
+        if monitor.running and not orthogonal and rank <= snapping.MAX_RANK:
+            rows, threshold = snapping.snap(stages[0], rows, eps, rng, report)
+            stages = stages if threshold is None else [data]
+    if threshold is not None:
+        rounding, finished = Rounding(rows, threshold, ~none, eps, report), True
     else:
         descent = Descent(geometry, geometry.nearest(rows), data, report)
         finished = _descend(descent, stages, monitor)
-        rounding = Rounding(descent.rows, descent.sharp, descent.mu, eps, report)
+        rounding = Rounding(descent.rows, 2 * descent.mu, descent.sharp, eps, report)
         if finished and not orthogonal:
             _repair(rounding, data, rng, report)
 

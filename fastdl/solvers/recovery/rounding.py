@@ -22,28 +22,35 @@ _SAME_ZEROS = 1e-4
 _WITNESSES = (10, 100), (200, 10_000)
 
 
+def error_floor(data: Whitened, eps: float) -> float:
+    """The rounding error on the zeros of a unit row."""
+    return eps * math.sqrt(len(data.filters)) * data.condition
+
+
 class Rounding:
     """Least squares on ``|z| < threshold`` for the `sharp` rows, with a threshold that tightens.
 
     It ends at the noise on the zeros, which for exact data is their rounding error.
     """
 
-    def __init__(self, rows: Array, sharp: Array, mu: Array, eps: float, report: Report) -> None:
-        self.rows, self.sharp, self.threshold = rows, sharp, 2 * mu
+    def __init__(
+        self, rows: Array, threshold: Array, sharp: Array, eps: float, report: Report
+    ) -> None:
+        self.rows, self.sharp, self.threshold = rows, sharp, threshold
         self.exact = sharp & False
         self.eps, self._report = eps, report
 
     def run(self, data: Whitened) -> bool:
         """False means that it was stopped."""
         xp, rank = data.xp, len(self.rows)
-        floor = self.eps * math.sqrt(rank) * data.condition * norms(xp, self.rows)
+        floor = error_floor(data, self.eps) * norms(xp, self.rows)
         narrowest, uncertainty = 100 * floor, 0.1 * math.sqrt(rank / data.n_samples)
         moving, earlier, largest, lengths = self.sharp, math.inf, math.inf, _StepLengths(xp, rank)
         for count in itertools.count():
             width, column = self.threshold, self.threshold[:, None]
             _, slopes, squares = data.moments(self.rows / column, TRUNCATED, np.float64)
             if count % _PATIENCE == 0 or largest > _SAME_ZEROS:
-                zeros = _Zeros(xp, self.rows, squares * width**2)
+                zeros = Zeros(xp, self.rows, squares * width**2)
             error = width * xp.sqrt(squares.diagonal() / zeros.mass)
             if count % _PATIENCE == 0:
                 moving, earlier = moving & (error < 0.5 * earlier), error
@@ -64,7 +71,7 @@ class Rounding:
         return running
 
 
-class _Zeros:
+class Zeros:
     """Each row's near-zeros, taken to have the covariance of all samples, rescaled.
 
     Row i's Hessian is then ``scales[i, j] covariance[j, k] scales[i, k]``, without j or k = i.
@@ -72,12 +79,16 @@ class _Zeros:
     """
 
     def __init__(self, xp: Any, rows: Array, squares: Array) -> None:
-        covariance = rows @ rows.T
+        self._xp, covariance = xp, rows @ rows.T
         shares = (1.0 - xp.eye(len(rows))) * squares / covariance.diagonal()
         self.mass = xp.maximum(shares.sum(axis=1) / (len(rows) - 1), 1e-300)
         self._scales = xp.sqrt(xp.maximum(shares, 1e-4 * self.mass[:, None]))
         self._inverse = xp.linalg.inv(covariance)
         self._pivoted = self._inverse / self._inverse.diagonal()[:, None]
+
+    def least_share(self) -> float:
+        """The smallest part of a code that lies in another row's near-zeros, over their mass."""
+        return float((self._scales**2 / self.mass[:, None] + self._xp.eye(len(self.mass))).min())
 
     def solve(self, gradient: Array) -> Array:
         """Apply the inverse of each row's Hessian to that row of `gradient`."""
