@@ -80,7 +80,9 @@ class Monitor:
         elif self.n_iter >= self.max_iter:
             self.stop_reason = "max_iter"
 
-    def outcome(self, converged: bool, stop_reason: str | None = None) -> dict[str, Any]:
+    def outcome(
+        self, converged: bool, stop_reason: str | None = None, advice: str = ""
+    ) -> dict[str, Any]:
         """The fields of `Result`. Call it from the public function, so that warnings point out."""
         stop_reason = stop_reason or self.stop_reason
         if not converged and stop_reason != "callback":
@@ -89,7 +91,7 @@ class Monitor:
 
             warnings.warn(
                 f"{self.name} stopped without converging after {self.n_iter} iterations "
-                f"(stop_reason={stop_reason!r})",
+                f"(stop_reason={stop_reason!r}){advice and ': '}{advice}",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -16,14 +16,9 @@ from fastdl._results import Callback, Monitor, Result
 from fastdl.coding import MAX_ATOMS
 from fastdl.solvers import learning as solver
 from fastdl.solvers.learning import Report
-from fastdl.solvers.learning.state import (
-    Problem,
-    State,
-    diluted,
-    draw,
-    typical_norm,
-    usual_sparsity,
-)
+from fastdl.solvers.learning.beginning import start
+from fastdl.solvers.learning.diagnosis import why_stalled, why_unused
+from fastdl.solvers.learning.state import Problem, State, diluted, usual_sparsity
 
 __all__ = ["Learned", "Learner", "Report", "State", "learn"]
 
@@ -41,7 +36,8 @@ class Learned(Result):
     state : State
         Pass it to `learn` or `Learner` to go on.
     converged, stop_reason, n_iter, history
-        `stop_reason` is ``"tol"``, ``"max_iter"`` or ``"callback"``. `history` has the fields of
+        `stop_reason` is ``"tol"``, ``"max_iter"``, ``"callback"``, or ``"outliers"`` or
+        ``"offset"`` if those of the samples brought the fit to rest. `history` has the fields of
         `Report`, one entry a batch.
     """
 
@@ -91,7 +87,8 @@ def learn(
         count for their share of it. With the full batch, it is the share by which a round lowers
         the objective. At 0 the fit runs to `max_iter`.
     max_iter : int, optional
-        The most batches. By default 2,000, or more in proportion if they are small.
+        The most batches. By default 2,000, or more in proportion if they are small. At most half
+        of them go to the warm-up that `Learner` describes under `dict_init`.
     callback : callable, optional
         Called after each batch with a dict of ``n_iter``, ``dictionary``, ``state`` and the fields
         of `Report`. A true return value stops the fit.
@@ -131,10 +128,13 @@ def learn(
         converged = solver.iterate(backend, passes, problem, state, monitor, tol=tol, **schedule)
         if monitor.n_iter:
             _warn_if_unused(binding, passes, problem, state)
+        largest = getattr(binding, "largest", None)  # Under a mask it is not known.
+        stall = converged and why_stalled(backend, passes, problem, state, largest)
+    reason, advice = stall or ("tol" if converged else None, "")
     return Learned(
         dictionary=binding.output(state.dictionary.copy()),
         state=state.moved(backend.to_host),
-        **monitor.outcome(converged, "tol" if converged else None),
+        **monitor.outcome(reason == "tol", reason, advice),
     )
 
 
@@ -156,7 +156,7 @@ class Learner:
     positive_codes, positive_atoms : bool
         Keep them non-negative.
     dict_init : array-like, (n_atoms, n_features), optional
-        The atoms to start from, of any norm. By default they are samples, and for the first 36
+        The atoms to start from, of any norm. By default they are samples, and for up to 36
         batches OMP codes are then kept shorter and a tiny `alpha` larger, to avoid local minima.
     state : State, optional
         Where an earlier fit stood. It takes the place of `dict_init` and `random_state`, and is
@@ -267,7 +267,7 @@ class Learner:
         initial = self._dict_init
         if initial is not None:
             initial = self._atoms(binding, initial, "dict_init")
-        return solver.start(backend, passes, problem, initial, self._rng)
+        return start(backend, passes, problem, initial, self._rng)
 
     def _atoms(self, binding: Binding, value: Any, name: str) -> Any:
         atoms = binding.rows(value, name)
@@ -293,18 +293,5 @@ def _rule(n_nonzero: Any, max_error: Any, alpha: Any, l2: Any, positive: bool) -
 
 
 def _warn_if_unused(binding: Binding, passes: Passes, problem: Problem, state: State) -> None:
-    """Warn if no code has held an atom, and say what setting would change that."""
-    if state.curvature.any():
-        return
-    rule, batch = problem.rule, draw(passes, problem.usual_batch, state.generator())
-    typical = typical_norm(binding.backend.to_host(batch.observed()))
-    if not typical:
-        cause = "the samples are zero"
-    elif isinstance(rule, Lasso):
-        low, high = typical / 50, typical / 2
-        cause = f"alpha={rule.alpha:g} is too large; try between {low:.2g} and {high:.2g}"
-    elif rule.tol:
-        cause = f"max_error={rule.tol:g} is too large; try below {typical * typical / 2:.2g}"
-    else:
-        cause = "no atom correlates with any sample in the way that the options allow"
-    warnings.warn(f"nothing was learned, because every code is zero: {cause}", stacklevel=3)
+    if cause := why_unused(binding.backend, passes, problem, state):
+        warnings.warn(f"nothing was learned, because every code is zero: {cause}", stacklevel=3)

@@ -370,7 +370,7 @@ def test_full_batch_stops_at_the_same_step_when_resumed_or_rescaled():
     states = []
     options = {"n_nonzero": 2, "random_state": 0, "tol": 1e-4}
     straight = learn(samples, 12, callback=lambda step: states.append(step["state"]), **options)
-    assert straight.n_iter > 44  # The first step at which it may stop.
+    assert straight.n_iter > straight.state.warm_up + 8  # The first step at which it may stop.
     assert_same_state(learn(samples, 12, state=states[-3], **options).state, straight.state)
     for scale in (2.0**-600, 2.0**600):  # The objective itself underflows, or overflows.
         assert learn(scale * samples, 12, **options).n_iter == straight.n_iter
@@ -402,3 +402,49 @@ def test_float32_learns_as_float64_under_a_tiny_alpha_on_nearly_parallel_atoms(r
         for dtype in (np.float32, np.float64)
     )
     assert_close(single.history["objective"] / double.history["objective"], np.ones(12), 2e-3)
+
+
+@pytest.mark.parametrize("batch_size", [None, 100, 10**9])
+@pytest.mark.parametrize("max_iter", [1, 10])
+def test_a_short_fit_ends_on_codes_of_full_length(max_iter, batch_size):
+    samples, _ = planted(n_samples=2000)
+    with pytest.warns(ConvergenceWarning):
+        result = learn(samples, 50, n_nonzero=5, max_iter=max_iter, batch_size=batch_size)
+    lengths = [2] * (max_iter // 2) + [5] * (max_iter - max_iter // 2)
+    assert result.history["n_nonzero"].round().tolist() == lengths
+
+
+def test_full_batch_leaves_a_warm_up_that_has_stalled():
+    samples, truth = planted(64, 6, 2, 200)
+    result = learn(samples, 6, n_nonzero=2, random_state=0)
+    assert recovery_rate(result.dictionary, truth) == 1
+    assert result.n_iter <= 28
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("codes", [{"n_nonzero": 3}, {"alpha": 0.2}], ids=str)
+def test_a_few_huge_samples_are_no_convergence(rng, codes, masked):
+    samples, _ = planted(n_samples=3000)
+    samples[:3] = rng.normal(0, 400, (3, 20))
+    mask = rng.random(samples.shape) < 0.95 if masked else None
+    with pytest.warns(ConvergenceWarning, match="remove or normalise") as caught:
+        result = learn(samples, 50, mask=mask, random_state=0, **codes)
+    assert (result.converged, result.stop_reason) == (False, "outliers")
+    assert caught[0].filename == __file__
+
+
+def test_many_large_samples_among_faint_noise_are_no_outliers(rng):
+    samples = rng.normal(0, 0.001, (20_000, 3))
+    samples[:400] += fixed_sparsity_codes(400, 4, 1, random_state=0) @ TETRAHEDRON
+    result = learn(samples, 4, n_nonzero=1, random_state=0)
+    assert (result.converged, recovery_rate(result.dictionary, TETRAHEDRON)) == (True, 1)
+
+
+def test_a_large_offset_gets_one_omp_atom_and_is_no_convergence_for_the_lasso():
+    samples, truth = planted(32, 64, 3)
+    atoms = learn(samples + 30, 65, n_nonzero=4, random_state=0).dictionary
+    # Beside the offset's atom, what the others have of its direction makes no difference.
+    assert recovery_rate(*(x - x.mean(axis=1, keepdims=True) for x in (atoms, truth))) == 1
+    with pytest.warns(ConvergenceWarning, match="subtract it"):
+        result = learn(samples + 30, 65, alpha=0.2, random_state=0)
+    assert (result.converged, result.stop_reason) == (False, "offset")

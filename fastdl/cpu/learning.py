@@ -11,6 +11,7 @@ from fastdl._protocols.learning import Sums
 from fastdl.cpu import learning_kernels as kernels
 from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._chunks import chunk_count, launches, read_only
+from fastdl.cpu._indirect import OUT_OF_MEMORY
 from fastdl.cpu._simd import VECTOR_BYTES
 from fastdl.cpu.coding import Coder
 
@@ -45,11 +46,11 @@ class Fit:
     def __init__(
         self, samples: Any, mask: Any, codes: Codes, atoms: Any, scale: float, n_jobs: int | None
     ) -> None:
-        self._coded = kernels.Coded(read_only(samples), read_only(mask), *codes[:3], scale)
+        self._coded = kernels.Coded(read_only(samples), read_only(mask), *codes[:3], float(scale))
         self._atoms, self._n_jobs = _padded(atoms), n_jobs
         self._errors = np.empty(len(samples))
         tables, tallies = self._sum(self._atoms, self._errors)
-        usage, magnitude, energy = tallies.T.astype(atoms.dtype, order="C")
+        usage, magnitude, energy = tallies.astype(atoms.dtype)
         curvature = tables[1] if mask.size else energy[:, None]
         self.sums = Sums(float(self._errors.sum()), usage, magnitude, energy, curvature, tables[0])
 
@@ -73,20 +74,22 @@ class Fit:
         # Each multiply-add here waits for the cache, and takes as long as several elsewhere.
         row_work = 4 * (len(coded.values) / n_rows + 1) * atoms.shape[1]
         n_chunks = chunk_count(n_rows, row_work, atoms.size // 8)
-        tables = aligned_empty((n_chunks * n_tables, *atoms.shape), atoms.dtype)
-        tables.fill(0)
-        tallies = np.zeros((n_chunks, len(atoms), 3))
+        tables = aligned_empty((n_chunks, n_tables, *atoms.shape), atoms.dtype)
+        tallies = np.zeros((n_chunks, 3, len(atoms)))
         for rows in launches(n_rows, row_work):
             work = (rows.stop - rows.start) * row_work
-            arguments = coded, atoms, rows.start, rows.stop, tables, tallies, errors
-            kernels.accumulate(*arguments, work=work, n_jobs=self._n_jobs)
-        totals = tables.reshape(n_chunks, n_tables, *atoms.shape).sum(axis=0)
-        return totals[:, :, :n], tallies.sum(axis=0)
+            job = kernels.Summing(coded, atoms, rows.start, rows.stop, tables, tallies, errors)
+            if OUT_OF_MEMORY in kernels.accumulate(job, atoms.dtype, n_chunks, work, self._n_jobs):
+                raise MemoryError(f"cannot allocate a residual of {n} features")
+        for chunk in range(1, n_chunks):
+            tables[0] += tables[chunk]
+            tallies[0] += tallies[chunk]
+        return tables[0, :, :, :n], tallies[0]
 
 
 def _padded(atoms: Any) -> Any:
     """A copy whose rows are whole tiles of aligned vectors."""
     (h, n), tile = atoms.shape, kernels.TILE * VECTOR_BYTES // atoms.itemsize
-    padded = aligned_empty((1, h, -(-n // tile) * tile), atoms.dtype)[0]
+    padded = aligned_empty((h, -(-n // tile) * tile), atoms.dtype)
     padded[:, :n], padded[:, n:] = atoms, 0
     return padded

@@ -3,13 +3,23 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
-from fastdl.cpu._aligned import aligned_empty
+from fastdl.cpu._aligned import allocate
 from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._coding_state import TILE, subtract_rows
-from fastdl.cpu._jit import helper, inline, kernel
-from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import helper, inline
+from fastdl.cpu._simd import (
+    lanes,
+    load,
+    load_first,
+    load_wide,
+    splat,
+    splat_wide,
+    store,
+    total,
+    zeros,
+)
 from fastdl.cpu._simd_search import if_greater, like
 
 
@@ -22,6 +32,18 @@ class Coded(NamedTuple):
     indices: Any
     values: Any
     scale: float
+
+
+class Summing(NamedTuple):
+    """The rows of one launch, and each chunk's sums."""
+
+    coded: Coded
+    atoms: Any  # (h, padded n)
+    start: int
+    stop: int
+    tables: Any  # (chunks, 1 or 2, h, padded n) for ``Xᵀ R`` and ``(X ∘ X)ᵀ M``
+    tallies: Any  # (chunks, 3, h) for the sums of 1, ``|x|`` and ``x²``
+    errors: Any  # (rows,), or (0,) if the samples are to count as zero
 
 
 @inline
@@ -50,17 +72,20 @@ def _residual(coded: Coded, atoms: Any, row: int, n: int, seen: Any, out: Any) -
 @inline
 def _add_to_rows(table: Any, rows: Any, weights: Any, squared: bool, vector: Any) -> None:
     """``table[rows] += outer(weights, vector)``, or with the squares of the weights."""
-    width = lanes(vector)
-    for start in range(0, len(vector), TILE * width):
-        a, b = load(vector, start), load(vector, start + width)
-        c, d = load(vector, start + 2 * width), load(vector, start + 3 * width)
+    for start in range(0, len(vector), TILE * lanes(vector)):
+        tile = load_wide(vector, start, TILE)
         for i in range(len(rows)):
-            row, weight = np.uintp(rows[i]), splat(weights[i])
-            if squared:
-                weight *= weight
-            for offset, part in enumerate((a, b, c, d)):
-                at = row, start + offset * width
-                store(table, at, load(table, at) + weight * part)
+            at = np.uintp(rows[i]), start
+            weight = splat_wide(weights[i] * weights[i] if squared else weights[i], TILE)
+            store(table, at, load_wide(table, at, TILE) + weight * tile)
+
+
+@inline
+def _clear(tables: Any) -> None:
+    for table in range(len(tables)):
+        for row in range(tables.shape[1]):
+            for start in range(0, tables.shape[2], lanes(tables)):
+                store(tables, (table, row, start), zeros(tables))
 
 
 @inline
@@ -79,36 +104,23 @@ def _accumulate_rows(
             errors[row] = error
             for i in range(len(support)):
                 atom = np.uintp(support[i])
-                tallies[atom, 0] += 1
-                tallies[atom, 1] += abs(weights[i])
-                tallies[atom, 2] += weights[i] * weights[i]
+                tallies[0, atom] += 1
+                tallies[1, atom] += abs(weights[i])
+                tallies[2, atom] += weights[i] * weights[i]
 
 
-@helper
-def _accumulate_chunk(
-    coded: Coded, atoms: Any, rows: Any, tables: Any, tallies: Any, errors: Any, chunk: int
-) -> None:
-    scratch = aligned_empty((1, 2, atoms.shape[1]), atoms.dtype)[0]
-    for f in range(atoms.shape[1]):
-        scratch[0, f] = 0
-    share = len(tables) // len(tallies)
-    own = tables[chunk * share : (chunk + 1) * share]
-    _accumulate_rows(coded, atoms, rows, own, tallies[chunk], errors, scratch)
-
-
-@kernel
-def accumulate(
-    coded: Coded, atoms: Any, start: int, stop: int, tables: Any, tallies: Any, errors: Any
-) -> None:
-    """Add to each chunk's sums. With no room for `errors`, the samples count as zero.
-
-    tables: (chunks, h, padded n) for ``Xᵀ R``, or twice as many, with ``(X ∘ X)ᵀ M`` after each;
-    tallies: (chunks, h, 3) for the sums of 1, ``|x|`` and ``x²``; errors: (rows,) or (0,).
-    """
-    for chunk in prange(len(tallies)):
-        first, last = chunk_bounds(stop - start, len(tallies), chunk)
-        rows = start + first, start + last
-        _accumulate_chunk(coded, atoms, rows, tables, tallies, errors, np.intp(chunk))
+@Chunked
+def accumulate(job: Summing, n_chunks: int, chunk: int) -> int:
+    """Add to a chunk's sums, which the launch that starts at row 0 first clears."""
+    atoms, tables = job.atoms, job.tables[chunk]
+    scratch = allocate((1, 2, atoms.shape[1]), atoms.dtype)
+    _clear(scratch)
+    if not job.start:  # Here, so that a table stays in the cache of the thread that fills it.
+        _clear(tables)
+    first, last = chunk_bounds(job.stop - job.start, n_chunks, chunk)
+    rows = job.start + first, job.start + last
+    _accumulate_rows(job.coded, atoms, rows, tables, job.tallies[chunk], job.errors, scratch[0])
+    return 0
 
 
 @helper

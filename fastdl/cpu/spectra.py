@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import prange
 from numba.extending import intrinsic
 
-from fastdl.cpu._jit import helper, inline, kernel
+from fastdl.cpu._aligned import allocate
+from fastdl.cpu._chunks import chunk_bounds, chunk_count
+from fastdl.cpu._indirect import OUT_OF_MEMORY, Chunked
+from fastdl.cpu._jit import inline
 from fastdl.cpu._simd import (
     VECTOR_BYTES,
     lanes,
@@ -58,6 +60,18 @@ class Canvas(NamedTuple):
     velocity: Any  # (c, rows, columns)
 
 
+class _Half(NamedTuple):
+    """Every other row of windows, so that no two threads meet. The odd ones end a pass."""
+
+    canvas: Canvas
+    transform: Transform
+    tops: Any
+    lefts: Any
+    odd: int
+    share: Any
+    momentum: Any
+
+
 def shrink(
     canvas: Canvas,
     starts: tuple[Any, Any],
@@ -72,33 +86,27 @@ def shrink(
     window's coefficients. The windows are half their height apart, in at least two rows.
     """
     (tops, lefts), size = starts, (transform.height, transform.width)
-    work = len(tops) * len(lefts) * len(canvas.planes) * size[0] * size[1] * sum(size) / 8
-    # Every other row of windows, so that no two threads meet. The second half ends the pass.
+    row_work = len(lefts) * len(canvas.planes) * math.prod(size) * sum(size) / 4
+    n_rows = len(tops) // 2
     for odd in (0, 1):
-        rates = np.float32(share), np.float32(momentum)
-        _shrink(canvas, tops, odd, lefts, transform, rates, work=work, n_jobs=n_jobs)
+        job = _Half(canvas, transform, tops, lefts, odd, np.float32(share), np.float32(momentum))
+        if OUT_OF_MEMORY in _shrink(
+            job, None, chunk_count(n_rows, row_work), n_rows * row_work, n_jobs
+        ):
+            raise MemoryError(f"cannot allocate the spectra of a window of {size} pixels")
 
 
-@kernel
-def _shrink(
-    canvas: Canvas, tops: Any, odd: int, lefts: Any, transform: Transform, rates: Any
-) -> None:
-    for strip in prange((len(tops) + 1 - odd) // 2):
-        _shrink_strip(canvas, tops, 2 * np.intp(strip) + odd, lefts, transform, rates)
-
-
-@helper
-def _shrink_strip(
-    canvas: Canvas, tops: Any, strip: int, lefts: Any, transform: Transform, rates: Any
-) -> None:
-    n_channels, (height, width) = len(canvas.planes), transform.weights.shape
-    flat = np.empty((n_channels + 1) * (height + 1) * width + COLUMNS, np.float32)
-    skip = -np.intp(flat.ctypes.data) % VECTOR_BYTES // 4
-    spectra = flat[skip : skip + len(flat) - COLUMNS].reshape((n_channels + 1, height + 1, width))
-    _shrink_windows(canvas, tops[strip], lefts, transform, rates[0], spectra)
-    if strip % 2:
-        stop = tops[strip + 2] if strip + 2 < len(tops) else canvas.planes.shape[1]
-        _move(canvas, tops[strip] if strip > 1 else 0, stop, rates[1])
+@Chunked
+def _shrink(job: _Half, n_chunks: int, chunk: int) -> int:
+    canvas, tops, (height, width) = job.canvas, job.tops, job.transform.weights.shape
+    spectra = allocate((len(canvas.planes) + 1, height + 1, width), canvas.planes.dtype)
+    first, last = chunk_bounds((len(tops) + 1 - job.odd) // 2, n_chunks, chunk)
+    for row in range(2 * first + job.odd, 2 * last, 2):
+        _shrink_windows(canvas, tops[row], job.lefts, job.transform, job.share, spectra)
+        if job.odd:
+            stop = tops[row + 2] if row + 2 < len(tops) else canvas.planes.shape[1]
+            _move(canvas, tops[row] if row > 1 else 0, stop, job.momentum)
+    return 0
 
 
 @inline

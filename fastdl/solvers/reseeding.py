@@ -19,6 +19,8 @@ _ALIGNED = 0.25
 _OWN_SHARE = 0.1
 # What any trade must gain, beside the mean energy of an atom.
 _LEAST_GAIN = 1e-4
+# One atom may hold a large offset. In that mean it counts for at most this many times the rest.
+_MOST_EXCESS = 100
 
 
 def blocks(n_rows: int, n_atoms: int) -> Iterator[slice]:
@@ -46,7 +48,9 @@ def removal_costs(xp: Any, atoms: Array, energy: Array, *, signed: bool) -> Arra
     order = xp.argsort(-energy)
     costs = xp.empty_like(energy)
     costs[order] = xp.maximum(1 - _overlap_with_earlier(xp, atoms[order], signed) ** 2, 0)
-    return costs * energy + _LEAST_GAIN * energy.mean()
+    rest = energy[order[1:]].sum() + _LEAST_GAIN**2 * energy.max()
+    usual = xp.minimum(energy.mean(), _MOST_EXCESS * rest / len(energy))
+    return costs * energy + _LEAST_GAIN * usual
 
 
 def gains(xp: Any, candidates: Array, residuals: Array, shrink: Any, *, signed: bool) -> Array:

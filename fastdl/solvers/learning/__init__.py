@@ -1,41 +1,29 @@
 """Dictionary learning: code a batch, move every atom, and now and then replace the worst.
 
-A stream calls `start` once and `step` for each batch. `iterate` does so over a fixed set. Lengths
-of time are counted in batches of the usual size, as `State.progress` is.
+A stream calls `beginning.start` once and `step` for each batch. `iterate` does so over a fixed
+set. Lengths of time are counted in batches of the usual size, as `State.progress` is.
 """
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastdl._protocols import Array, Backend
+from fastdl._protocols import Backend
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Fit, Passes
 from fastdl._results import Monitor
 from fastdl.solvers import minibatches
+from fastdl.solvers.learning.beginning import warmed
 from fastdl.solvers.learning.exchange import exchange
 from fastdl.solvers.learning.shear import straighten
-from fastdl.solvers.learning.state import (
-    ROUND,
-    Problem,
-    State,
-    draw,
-    scale_for,
-    typical_norm,
-    usual_sparsity,
-)
-from fastdl.solvers.learning.update import unit_rows, update
+from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for
+from fastdl.solvers.learning.update import update
 
-# The codes will follow the atoms, so the best move for fixed codes falls short.
-_RELAXATION = 1.5
-# With atoms to spare, a code can make up for a pair of atoms that is rotated within its plane,
-# and nothing turns the pair back. Shorter codes at first expose it.
-_WARM_UP, _WARM_UP_SHARE = 36, 0.6
-# Under a small alpha any atoms that span the samples fit them, and each step is as small as alpha.
-# So below a quarter of this share of a typical entry, the warm-up uses that share.
-_WARM_ALPHA = 0.6
+# The codes will follow the atoms, so the best move for fixed codes falls short. Codes that are
+# short beside the features can follow only a little, and a longer move would only add noise.
+_MOST_RELAXATION, _FOLLOWING = 1.5, 16
+# The warm-up ends early when a round of the full batch gains less than this share, or when it has
+# taken this share of the batches that a fit is allowed.
+_STALLED, _WARM_UP_BUDGET = 0.001, 0.5
 # This share of a typical atom's energy joins the objective, which on exact data falls to zero.
 _EXACT_FIT = 0.04
 
@@ -52,45 +40,17 @@ class Report(NamedTuple):
     """If it ended a round, what `tol` is compared with; otherwise NaN."""
 
 
-def start(
-    backend: Backend, passes: Passes, problem: Problem, initial: Array, rng: np.random.Generator
-) -> State:
-    """Begin at `initial`, or if that is None at samples. Zero atoms are drawn at random."""
-    xp, h = backend.xp, problem.n_atoms
-    samples = draw(passes, problem.usual_batch, rng).observed()
-    dtype, n = samples.dtype, samples.shape[1]
-    warm_up = 0
-    if initial is None:
-        rows = rng.permutation(np.flatnonzero(backend.to_host(samples.any(axis=1))))[:h]
-        initial, warm_up = xp.zeros((h, n), dtype), _WARM_UP
-        initial[: len(rows)] = samples[backend.asarray(rows)]
-    noise = backend.asarray(rng.standard_normal((h, n)), dtype)
-    if problem.positive_atoms:
-        initial, noise = xp.maximum(initial, 0), xp.abs(noise)
-    initial = initial / xp.maximum(xp.abs(initial).max(axis=1, keepdims=True), np.finfo(dtype).tiny)
-    atoms = unit_rows(xp, initial, unit_rows(xp, noise, n**-0.5))
-    scale, seed = scale_for(xp, samples), int(rng.integers(2**63))
-    state = State(atoms, xp.zeros((h, 1), dtype), atoms, xp.zeros(h, dtype), scale, seed, warm_up)
-    if warm_up and isinstance(problem.rule, Lasso) and h >= n:
-        # Differences leave out a common offset, which one atom takes care of.
-        halves = backend.to_host(samples) / 2
-        spread = typical_norm(halves - np.roll(halves, 1, axis=0))
-        alpha = _WARM_ALPHA * spread * math.sqrt(2 / max(n, 20))
-        state.warm_alpha = alpha if 0 < problem.rule.alpha < alpha / 4 else 0.0
-    return state
-
-
 def step(
     backend: Backend, batch: Passes, problem: Problem, state: State, *, whole: bool = False
 ) -> Report:
     """Learn from one batch. If it is the `whole` set, earlier steps have nothing to add."""
-    xp, size, problem = backend.xp, batch.n_samples, _warmed(problem, state)
+    xp, size, problem = backend.xp, batch.n_samples, warmed(problem, state)
     if state.n_steps and not state.round_loss and not state.curvature.any():
         # All samples so far were zero, and told nothing of the scale.
         state.scale = scale_for(xp, draw(batch, problem.usual_batch, state.generator()).observed())
     fit = batch.fit(state.dictionary, problem.rule, state.scale)
     loss, n_nonzero = _loss(fit, problem.rule, state), float(fit.sums.usage.sum())
-    state.progress += 1 if whole else min(size / problem.usual_batch, 1)
+    state.progress += _pace(problem, size, whole)
     ending = state.progress >= ROUND * (state.n_rounds + 1)
     n_reseeded = 0
     if ending and problem.reseed:
@@ -98,8 +58,10 @@ def step(
     # The head start keeps the first few samples of a stream from being forgotten at once.
     past = state.n_samples + ROUND * problem.usual_batch
     memory = state.curvature * (0.0 if whole else (past / (past + size)) ** problem.forgetting)
+    density = n_nonzero / size / state.dictionary.shape[1]
+    relaxation = min(1 + _FOLLOWING * density, _MOST_RELAXATION)
     state.dictionary, state.curvature = update(
-        xp, fit, state.dictionary, memory, relaxation=_RELAXATION, positive=problem.positive_atoms
+        xp, fit, state.dictionary, memory, relaxation=relaxation, positive=problem.positive_atoms
     )
     state.energy = state.energy + fit.sums.energy
     if isinstance(problem.rule, Lasso) and n_nonzero:
@@ -110,21 +72,15 @@ def step(
     if ending and problem.reseed:
         n_reseeded += exchange(backend, batch, fit, problem, state, whole=whole)
     change = _end_round(xp, state, loss if whole else None) if ending else math.nan
+    if whole and change < _STALLED and not n_reseeded:
+        state.warm_up = min(state.warm_up, state.progress)
     state.n_steps += 1
     return Report(loss / size / state.scale / state.scale, n_nonzero / size, n_reseeded, change)
 
 
-def _warmed(problem: Problem, state: State) -> Problem:
-    """The problem as this step poses it."""
-    rule = problem.rule
-    if state.progress >= state.warm_up:
-        return problem
-    if isinstance(rule, Lasso):
-        return replace(problem, rule=rule._replace(alpha=max(rule.alpha, state.warm_alpha)))
-    limit = usual_sparsity(*state.dictionary.shape)
-    if rule.n_nonzero is not None:
-        limit = min(round(_WARM_UP_SHARE * rule.n_nonzero), max(limit, 2))
-    return replace(problem, rule=rule._replace(n_nonzero=limit))
+def _pace(problem: Problem, size: int, whole: bool) -> float:
+    """The progress that a batch makes."""
+    return 1 if whole else min(size / problem.usual_batch, 1)
 
 
 def _loss(fit: Fit, rule: Omp | Lasso, state: State) -> float:
@@ -145,7 +101,9 @@ def _end_round(xp: Any, state: State, whole_loss: float | None) -> float:
     """Begin the next round. Returns the `Report.change` of this one."""
     moved = state.dictionary - state.anchor
     shift = float(xp.einsum("ij,ij->i", moved, moved) @ state.energy)
-    size = 2 * state.round_loss + _EXACT_FIT * len(moved) * float(xp.median(state.energy))
+    size = 2 * state.round_loss + _EXACT_FIT * len(moved) * float(
+        xp.sort(state.energy)[len(moved) // 2]
+    )
     state.anchor, state.energy = state.dictionary, xp.zeros_like(state.energy)
     state.n_rounds, state.round_samples, state.round_loss = state.n_rounds + 1, 0, 0.0
     previous, state.last_loss = state.last_loss, whole_loss or 0.0
@@ -168,6 +126,9 @@ def iterate(
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
     whole = batch_size >= passes.n_samples
+    if monitor.max_iter:
+        allowed = int(_WARM_UP_BUDGET * monitor.max_iter) * _pace(problem, batch_size, whole)
+        state.warm_up = min(state.warm_up, state.progress + allowed)
     if shuffle:
         draws = minibatches.shuffled(passes.n_samples, batch_size, state.seed, state.n_steps)
     else:

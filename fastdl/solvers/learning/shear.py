@@ -30,6 +30,8 @@ def straighten(xp: Any, batch: Passes, fit: Fit, problem: Problem, state: State)
     # A penalty straightens atoms by itself.
     if isinstance(rule, Lasso) or state.progress > _LAST_PROGRESS:
         return fit, 0
+    if state.n_rounds % 2:  # A trial costs as much as a step, and most of them fail.
+        return fit, 0
     atoms, usage = state.dictionary, fit.sums.usage
     partners, slopes = _steepest_slopes(xp, fit, atoms)
     steep = (xp.abs(slopes) > _LEAST_SLOPE) & (usage >= _LEAST_USAGE) & (usage[partners] > usage)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastdl._protocols import Array
+from fastdl._protocols import Array, Backend
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
 from fastdl.solvers.minibatches import random_rows
@@ -16,6 +16,7 @@ from fastdl.solvers.resuming import Resumable
 ROUND = 4
 # Zero samples make a batch grow to at most this many entries.
 _DILUTED_ENTRIES = 2**24
+_OFFSET_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,22 @@ def typical_norm(rows: Any) -> float:
     largest = float(np.abs(rows).max()) or 1.0
     norms = np.linalg.norm(rows.astype(np.float64) / largest, axis=1)
     return largest * float(np.median(norms[norms > 0])) if norms.any() else 0.0
+
+
+def offset_of(backend: Backend, samples: Array) -> tuple[Any, float]:
+    """The direction of the samples' mean, on the host, and its length over their spread around it.
+
+    Both are zero where they have no mean, or no spread.
+    """
+    rows = backend.to_host(samples[:: len(samples) // _OFFSET_ROWS + 1])
+    scaled = rows / (float(np.abs(rows).max()) or 1.0)
+    mean = scaled.mean(axis=0, dtype=np.float64)
+    length = float(np.linalg.norm(mean))
+    scaled -= mean
+    spread = math.sqrt(np.einsum("ij,ij->", scaled, scaled) / len(rows))
+    if spread <= 100 * np.finfo(rows.dtype).eps * length or not length:
+        return 0 * mean, 0.0
+    return mean / length, length / spread
 
 
 def scale_for(xp: Any, samples: Array) -> float:

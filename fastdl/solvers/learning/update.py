@@ -8,7 +8,10 @@ The second term stands for the earlier batches. Atoms that are used together wou
 each moved as if alone, so a few conjugate-gradient steps settle it for all of them at once.
 """
 
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from fastdl._protocols import Array
 from fastdl._protocols.learning import Fit
@@ -18,12 +21,14 @@ _MAX_STEPS = 8
 _REDUCTION = 0.1
 # An entry that a batch has hardly observed is held as if it had been seen this often.
 _UNSEEN_SHARE = 0.05
+_LEAST_CURVATURE = {size: float(np.finfo(f"f{size}").tiny) ** 0.5 for size in (4, 8)}
 
 
 def unit_rows(xp: Any, rows: Array, fallback: Array) -> Array:
     """`rows` at unit norm, with `fallback` in the place of any that is zero."""
     norms = xp.sqrt(_dots(xp, rows, rows))
-    return xp.where(norms > 0, rows / xp.where(norms > 0, norms, 1), fallback)
+    zero = norms == 0
+    return xp.where(zero, fallback, rows / (norms + zero))
 
 
 def _dots(xp: Any, left: Array, right: Array) -> Array:
@@ -38,41 +43,52 @@ def update(
     # Under a penalty the residual pulls each atom outwards, which stiffens it against turning.
     outward = _dots(xp, sums.pull, atoms)
     memory = memory + xp.maximum(outward, 0)
-    damping = memory + _UNSEEN_SHARE * (sums.energy[:, None] - sums.curvature)
+    damping = memory
+    if sums.curvature.shape[1] > 1:
+        damping = memory + _UNSEEN_SHARE * (sums.energy[:, None] - sums.curvature)
     gradient = sums.pull - outward * atoms
     # Near a minimum the rounding error of that is all there is, and its radial part has no
     # curvature: left in, it would draw a step long enough to reverse the atom.
-    gradient -= _dots(xp, gradient, atoms) * atoms
-    diagonal = damping + sums.curvature
-    inverse = 1 / xp.maximum(diagonal, xp.finfo(atoms.dtype).tiny ** 0.5)
+    _flatten(xp, gradient, atoms)
+    inverse = 1 / xp.maximum(damping + sums.curvature, _LEAST_CURVATURE[atoms.itemsize])
     if positive:
         inverse = inverse * ((atoms > 0) | (gradient > 0))
-    moved = atoms + relaxation * _solve(xp, fit, atoms, gradient, damping, inverse)
-    return unit_rows(
-        xp, xp.maximum(moved, 0) if positive else moved, atoms
-    ), memory + sums.curvature
+    moved = atoms.copy()
+    for length, direction in _steps(xp, fit, atoms, gradient, damping, inverse):
+        moved += relaxation * length * direction
+    if positive:
+        moved = unit_rows(xp, xp.maximum(moved, 0), atoms)
+    else:  # A move along the sphere only lengthens an atom.
+        moved /= xp.sqrt(_dots(xp, moved, moved))
+    return moved, memory + sums.curvature
 
 
-def _solve(xp: Any, fit: Fit, atoms: Array, rest: Array, damping: Array, inverse: Array) -> Array:
-    """Conjugate gradients in the atoms' tangent planes, preconditioned by `inverse`."""
+def _flatten(xp: Any, rows: Array, atoms: Array) -> None:
+    """Project each row onto its atom's tangent plane."""
+    rows -= _dots(xp, rows, atoms) * atoms
 
-    def tangent(rows: Array) -> Array:
-        return rows - _dots(xp, rows, atoms) * atoms
 
-    move = direction = xp.zeros_like(atoms)
+def _steps(
+    xp: Any, fit: Fit, atoms: Array, rest: Array, damping: Array, inverse: Array
+) -> Iterator[tuple[float, Array]]:
+    """Conjugate gradients in the tangent planes, preconditioned by `inverse`. Uses up `rest`."""
+    direction: Array = None
     first = previous = 0.0
     for _ in range(_MAX_STEPS):
         scaled = inverse * rest
         size = float(xp.vdot(scaled, rest))
         if size <= _REDUCTION * first:
-            break
+            return
         if inverse.shape[1] > 1:
-            scaled = tangent(scaled)
-        direction = scaled + size / previous * direction if first else scaled
-        product = tangent(fit.product(direction) + damping * direction)
+            _flatten(xp, scaled, atoms)
+        if first:
+            scaled += size / previous * direction
+        direction, product = scaled, damping * scaled
+        product += fit.product(direction)
+        _flatten(xp, product, atoms)
         bend = float(xp.vdot(direction, product))
         if not bend > 0:
-            break
-        move, rest = move + size / bend * direction, rest - size / bend * product
+            return
+        yield size / bend, direction
+        rest -= size / bend * product
         first, previous = first or size, size
-    return move
