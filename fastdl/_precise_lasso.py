@@ -52,11 +52,11 @@ class PreciseLasso:
             for rows in (slice(start, start + step) for start in range(0, len(samples), step))
         ]
         sizes = [parts[0].indptr[:1], *(part.indptr[1:] - part.indptr[:-1] for part in parts)]
-        with np.errstate(over="ignore"):
-            values = xp.concatenate([part.values.astype(np.float32) for part in parts])
-        return Codes(
-            xp.cumsum(xp.concatenate(sizes)),
-            xp.concatenate([part.indices for part in parts]),
-            values,
-            sum(part.n_inexact for part in parts),
-        )
+        indptr = xp.cumsum(xp.concatenate(sizes))
+        indices, values = (xp.empty(int(indptr[-1]), kind) for kind in (np.int32, np.float32))
+        stop = 0
+        for part in parts:  # Ctrl-C would have to wait for one concatenation.
+            start, stop = stop, stop + len(part.values)
+            with np.errstate(over="ignore"):
+                indices[start:stop], values[start:stop] = part.indices, part.values
+        return Codes(indptr, indices, values, sum(part.n_inexact for part in parts))

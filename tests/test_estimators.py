@@ -111,6 +111,18 @@ class TestEveryEstimator:
         for codes in (sparse, sparse.tocoo()):
             assert_allclose(model.inverse_transform(codes), model.inverse_transform(dense))
 
+    def test_large_codes_are_reshaped_in_blocks(self, model, X, monkeypatch):
+        model = clone(model).set_params(split_sign=True).fit(X)
+        expected = model.transform(X)
+        monkeypatch.setattr("fastdl.estimators._codes._BLOCK_ENTRIES", 100)
+        assert_array_equal(model.transform(X), expected)
+
+    def test_a_plain_array_after_named_columns_warns(self, model, X):
+        model = clone(model).fit(X)
+        model.feature_names_in_ = np.array(list("abcd"), object)
+        with pytest.warns(UserWarning, match="does not have valid feature names"):
+            model.transform(X)
+
     def test_a_dask_array_stays_lazy(self, model, X):
         reads = []
         lazy = da.from_array(X, (70, 4)).map_blocks(lambda x: reads.append(1) or x, meta=X[:0])
