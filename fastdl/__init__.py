@@ -57,7 +57,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'fastdl' has no attribute {name!r}")
     from fastdl import estimators
 
-    return getattr(estimators, name)
+    return globals().setdefault(name, getattr(estimators, name))
 
 
 def __dir__() -> list[str]:

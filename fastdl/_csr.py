@@ -25,18 +25,19 @@ def as_csr(binding: Binding, codes: Codes, n_atoms: int, *, stacklevel: int) -> 
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
-    if len(values) and not math.isfinite(binding.backend.largest_magnitude(values, binding.n_jobs)):
+    count = len(values)
+    if count and not math.isfinite(binding.backend.largest_magnitude(values, binding.n_jobs)):
         raise OverflowError(
             f"a code overflows {binding.dtype}: its atom is too short for the sample"
         )
-    if type(values) is not np.ndarray:
-        indptr, indices, values = map(binding.beside, (indptr, indices, values))
     shape = len(indptr) - 1, n_atoms
-    narrow = len(indices) < _INT32_END and len(indptr) < _INT32_END
+    narrow = count < _INT32_END and shape[0] < _INT32_END
     if narrow:  # SciPy would otherwise widen the indices, with a copy.
         indptr = indptr.astype(np.int32)
-    if binding.device_output or not narrow:
-        return binding.sparse.csr_array((values, indices, indptr), shape)
+    if type(values) is not np.ndarray or not narrow:
+        return binding.sparse.csr_array(
+            tuple(map(binding.beside, (values, indices, indptr))), shape
+        )
     # The constructor takes longer to check what `Codes` promises than a sample takes to code.
     array = object.__new__(csr_array)
     array.__dict__ = {

@@ -56,6 +56,7 @@ def _steps(count: int) -> dict[str, Any]:
 def _coding(samples: Any) -> None:
     atoms = datasets.random_dictionary(30, samples.shape[1], random_state=0)
     coding.omp(samples, atoms, 3, n_jobs=1)
+    coding.lasso(samples, atoms, 1, n_jobs=1)
     coding.lars(samples, atoms, 3, n_jobs=1)
     coding.soft_threshold(samples, atoms, 1, n_jobs=1)
 

@@ -6,13 +6,17 @@ from fastdl import _validation as check
 from fastdl._protocols.coding import Lars, Lasso, Omp, Rule, Threshold
 
 RULES: dict[str, Any] = {"omp": Omp, "lasso": Lasso, "lars": Lars, "soft_threshold": Threshold}
-_FIELDS = {method: frozenset(kind._fields) for method, kind in RULES.items()}
+
+
+def check_names(method: str, options: dict[str, Any]) -> None:
+    """Refuse an unknown method, or options that it does not take."""
+    known = RULES[check.choice(method, "method", RULES)]._fields
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"{method} takes {', '.join(known)}, but not {', '.join(unknown)}")
 
 
 def make_rule(method: str, n_features: int, options: dict[str, Any]) -> Rule:
-    if not _FIELDS[check.choice(method, "method", RULES)].issuperset(options):
-        known, unknown = RULES[method]._fields, sorted(options.keys() - _FIELDS[method])
-        raise TypeError(f"{method} takes {', '.join(known)}, but not {', '.join(unknown)}")
+    """The rule of a method in `RULES`. An option that is None or absent takes its default."""
     positive = _flag(options, "positive")
     if method in ("lasso", "soft_threshold"):
         alpha = check.number(options.get("alpha"), "alpha", at_least=0)

@@ -13,6 +13,7 @@ RandomState: TypeAlias = int | np.random.Generator | np.random.RandomState | Non
 
 # The built-in types come first, because asking an abstract class is slow.
 _INTEGERS = (int, numbers.Integral)
+_FLAGS = (bool, np.bool_)
 _REALS = (float, int, numbers.Real)
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -146,6 +147,8 @@ def number(
 
 def integer(value: Any, name: str, *, at_least: int = 1, at_most: float = math.inf) -> int:
     """`value` as an int within the given bounds."""
+    if type(value) is int and at_least <= value <= at_most and value < 2**63:
+        return value
     if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     number(value, name, at_least=at_least, at_most=at_most)
@@ -154,7 +157,7 @@ def integer(value: Any, name: str, *, at_least: int = 1, at_most: float = math.i
 
 def flag(value: Any, name: str) -> bool:
     """`value`, if it is a bool."""
-    if not isinstance(value, bool | np.bool_):
+    if type(value) not in _FLAGS:
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

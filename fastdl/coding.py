@@ -14,7 +14,7 @@ from fastdl._precise_lasso import precise_coder
 from fastdl._protocols import Array
 from fastdl._protocols import coding as protocol
 from fastdl._protocols.coding import Rule
-from fastdl._rules import RULES, make_rule
+from fastdl._rules import RULES, check_names, make_rule
 
 # The kernels count atoms in the lanes of float32 vectors.
 MAX_ATOMS = 2**24
@@ -216,6 +216,7 @@ class Coder:
         **options: Any,
     ) -> None:
         self._dictionary = check.host_array(dictionary, "dictionary", 2).copy()
+        check_names(method, options)
         self._rule = make_rule(method, self._dictionary.shape[1], options)
         self._backend = backend if backend is None else check.choice(backend, "backend", NAMES)
         self._n_jobs = n_jobs

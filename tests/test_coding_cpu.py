@@ -11,6 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
 
 import fastdl
+from fastdl.cpu import _coding_methods as methods
 from fastdl.cpu import coding as cpu_coding
 from fastdl.datasets import fixed_sparsity_codes, random_dictionary
 from tests.support import TOLERANCE, assert_close
@@ -50,17 +51,27 @@ def test_every_path_gives_the_same_codes(method, limits, rng, monkeypatch):
     reference = EVERY_METHOD[method](samples[::50], dictionary, backend="reference")
     assert_close(expected[::50].toarray(), reference.toarray(), 1e-11)
     for name, value in limits.items():
-        monkeypatch.setattr(cpu_coding, name, value)
+        monkeypatch.setattr(methods if hasattr(methods, name) else cpu_coding, name, value)
     codes = EVERY_METHOD[method](samples, dictionary)
     assert_array_equal(codes.indices, expected.indices)
     assert_close(codes.toarray(), expected.toarray(), 1e-12)
+
+
+@pytest.mark.parametrize("method", EVERY_METHOD)
+def test_samples_that_step_together_on_a_few_atoms(method, rng):
+    samples, dictionary = rng.normal(size=(29, 6)), rng.normal(size=(9, 6))
+    samples[::4] = 0
+    codes, expected = (
+        EVERY_METHOD[method](samples, dictionary, backend=b) for b in (None, "reference")
+    )
+    assert_close(codes.toarray(), expected.toarray(), 1e-11)
 
 
 @pytest.mark.parametrize("row", [0, 20, 39])
 def test_one_long_code_borrows_the_room_of_short_ones(row, monkeypatch):
     samples = np.eye(40, 8)
     samples[row, :7] = 2
-    monkeypatch.setattr(cpu_coding, "_FIRST_CAPACITY", 4)
+    monkeypatch.setattr(methods, "_FIRST_CAPACITY", 4)
     monkeypatch.setattr(cpu_coding, "Batch", spy := Mock(wraps=cpu_coding.Batch))
     assert_array_equal(fastdl.omp(samples, np.eye(8), 8).toarray(), samples)
     assert spy.call_count == 1
@@ -77,9 +88,10 @@ def test_threshold_keeps_every_entry_of_a_full_row(n_atoms, dtype):
 def test_products_of_any_number_of_rows_and_atoms(n, dtype, rng):
     for h in (1, 8, 15, 33, 64, 70):
         samples, atoms = rng.integers(-9, 9, (14, n)).astype(dtype), rng.integers(-9, 9, (h, n))
-        for count in range(1, 15):
-            codes = fastdl.soft_threshold(samples[:count], atoms, 0)
-            assert_array_equal(codes.toarray(), samples[:count] @ atoms.T)
+        coder = fastdl.Coder(atoms, "soft_threshold", alpha=0)
+        for rows in (samples[:count] for count in range(1, 15)):
+            for codes in (fastdl.soft_threshold(rows, atoms, 0), coder.encode(rows)):
+                assert_array_equal(codes.toarray(), rows @ atoms.T)
 
 
 @pytest.mark.parametrize("k", [1, 2, 3, 4])
@@ -99,7 +111,7 @@ def test_omp_recovers_planted_codes_and_stops_there(dtype, rng):
 
 
 def test_the_gram_path_passes_the_small_cases(dtype, monkeypatch):
-    monkeypatch.setattr(cpu_coding, "_FEW_FEATURES", 0)
+    monkeypatch.setattr(methods, "_FEW_FEATURES", 0)
     for method, dictionary, sample, options, expected in CASES.values():
         if "mask" not in options:
             coder = fastdl.Coder(dictionary, method.__name__, **options)

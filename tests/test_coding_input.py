@@ -94,7 +94,7 @@ def test_a_coder_checks_every_call(problem):
 
 def test_a_coder_owns_its_dictionary_and_pickles(problem):
     samples, dictionary = problem
-    expected = fastdl.omp(samples, dictionary, 2).toarray()
+    expected = fastdl.Coder(dictionary, n_nonzero=2).encode(samples).toarray()
     coder = fastdl.Coder(dictionary, n_nonzero=2)
     dictionary[:] = 0
     assert_array_equal(coder.encode(samples).toarray(), expected)

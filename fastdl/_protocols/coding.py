@@ -34,6 +34,7 @@ class Lasso(NamedTuple):
 class Lars(NamedTuple):
     """Follow the least-angle path until an atom beyond `n_nonzero` would enter.
 
+    Atoms that tie at the start enter in order, and those beyond `n_nonzero` are passed over.
     With `positive`, only positive correlations count, and a weight that falls to zero leaves.
     """
 
@@ -72,8 +73,8 @@ class Coder(Protocol):
     ) -> None:
         """Prepare for about `n_samples` samples in all (None: any number).
 
-        `dictionary` is (h, n) and finite, with atoms of any norm, zero included. The coder keeps
-        no reference to it.
+        `dictionary` is (h, n) and finite, with atoms of any norm, zero included. It must not change
+        while the coder is in use.
         """
 
     def encode(self, samples: Array, mask: Array | None = None) -> Codes:

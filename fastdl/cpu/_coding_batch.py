@@ -15,7 +15,7 @@ class Batch(NamedTuple):
     """
 
     samples: Any  # (rows, n)
-    mask: Any  # (rows, n), or no rows for none
+    mask: Any  # (rows, n), or (0, 0) for none
     indptr: Any  # (rows + 1,)
     indices: Any
     values: Any

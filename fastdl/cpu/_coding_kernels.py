@@ -14,27 +14,29 @@ from fastdl.cpu._active_set import GAIN, N_ROWS, WEIGHT, WORK
 from fastdl.cpu._aligned import allocate
 from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._coding_batch import Batch, room
-from fastdl.cpu._coding_state import STATE, Settings, Slot, Tables, update_residual
-from fastdl.cpu._coding_steps import CONTINUE, FULL, is_inexact, lars_step, pursuit_step
+from fastdl.cpu._coding_state import STATE, TILE, Settings, Slot, Tables, update_residual
+from fastdl.cpu._coding_steps import CONTINUE, FULL, lars_step, omp_step, signed_step
 from fastdl.cpu._indirect import Chunked
 from fastdl.cpu._jit import inline
-from fastdl.cpu._panels import multiply
+from fastdl.cpu._panels import ROWS, block_rows, multiply
 from fastdl.cpu._references import refer
 from fastdl.cpu._simd import lanes, load, load_first, splat, store, total, zeros
-from fastdl.cpu._simd_search import absolute, if_greater, largest, like
+from fastdl.cpu._simd_search import absolute, count_greater, fill, if_greater, largest, like, root
 
 OUTGROWN = -1
 _STEPS_AN_ATOM = 200  # A guard against cycling. Two is usual.
+_MOST_LENIENCY = 1000  # Beyond it, rounding error may have left a code well short of the best.
 
 
 class Coding(NamedTuple):
-    """A batch to code, `block` samples at a time."""
+    """A batch to code by steps."""
 
     batch: Batch
-    block: int
     settings: Settings
     tables: Tables
-    lars: Any  # True or None: Numba compiles only the live branch of a test for None.
+    # True or None, to choose the step. Numba compiles only the live branch of a test for None.
+    lars: Any
+    signed: Any
 
 
 class Scratch(NamedTuple):
@@ -57,7 +59,7 @@ def _load_sample(batch: Batch, row: int, sample: Any, mask: Any, state: Any) -> 
     for f in range(batch.mask.shape[1]):
         mask[f] = batch.mask[row, f]
     peak = squares = zero = zeros(sample)
-    for start in range(0, len(sample), lanes(sample)):
+    for start in range(0, n, lanes(sample)):
         piece = load_first(batch.samples, (row, start), n - start)
         piece = if_greater(load(mask, start), zero, piece, zero)
         store(sample, start, piece)
@@ -66,7 +68,7 @@ def _load_sample(batch: Batch, row: int, sample: Any, mask: Any, state: Any) -> 
     # On the bits, as calls to frexp and ldexp would be a good part of a short code's time.
     exponent: Any = (np.float64(largest(peak)).view(np.int64) >> 52) - 1022
     state.scale = np.int64(1023 - min(max(exponent, -bound), bound) << 52).view(np.float64)
-    for start in range(0, len(sample), lanes(sample)):
+    for start in range(0, n, lanes(sample)):
         piece = load(sample, start) * splat(like(sample, state.scale))
         store(sample, start, piece)
         squares += piece * piece
@@ -77,18 +79,22 @@ def _load_sample(batch: Batch, row: int, sample: Any, mask: Any, state: Any) -> 
 
 
 @inline
-def _set_bars(alpha: float, eps: float, tables: Tables, slot: Slot) -> None:
-    """Give each atom its penalty, first turning squared norms under a mask into gains."""
-    bars, gains = slot.bars, slot.initial
-    for start in range(0, len(bars), lanes(bars)):
-        store(slot.correlations, start, zeros(bars))
-        store(bars, start, splat(like(bars, alpha)) * load(tables.inverse_norms, start))
-    if len(tables.squares):
-        zero, one, unseen = like(bars, 0), like(bars, 1), like(bars, (4 * eps) ** 2)
-        for j in range(len(bars)):
-            square = gains[j] + tables.ridges[j]
-            gains[j] = one / math.sqrt(square) if square > unseen else zero
-            bars[j] *= gains[j]
+def _set_gains(eps: float, tables: Tables, slot: Slot) -> None:
+    """Turn the atoms' squared norms under a mask into gains."""
+    gains, zero = slot.initial, zeros(slot.initial)
+    for start in range(0, len(gains), lanes(gains)):
+        square = load(gains, start) + load(tables.ridges, start)
+        gain = fill(zero, 1) / root(square)
+        store(gains, start, if_greater(square, fill(zero, 16 * eps * eps), gain, zero))
+
+
+@inline
+def _set_bars(alpha: float, tables: Tables, slot: Slot) -> None:
+    """Give each atom its penalty."""
+    for start in range(0, len(slot.bars), lanes(slot.bars)):
+        bars = splat(like(slot.bars, alpha)) * load(tables.inverse_norms, start)
+        store(slot.bars, start, bars * load(slot.initial, start) if len(tables.squares) else bars)
+        store(slot.correlations, start, zeros(slot.bars))
 
 
 @inline
@@ -104,11 +110,10 @@ def _write_code(settings: Settings, tables: Tables, slot: Slot, indices: Any, va
     count = 0
     for i in range(k):
         if table[WORK, i] < np.inf:
-            atom, one, zero = splat(table[WORK, i]), splat(like(table, 1)), zeros(table)
-            before = zero
+            atom, before = splat(table[WORK, i]), 0
             for start in range(0, k, lanes(table)):
-                before += if_greater(atom, load(table, (WORK, start)), one, zero)
-            rank = np.uintp(total(before))
+                before += count_greater(atom, load(table, (WORK, start)))
+            rank = np.uintp(before)
             indices[rank], values[rank] = slot.support[i], table[WEIGHT, i]
             count += 1
     return count
@@ -140,16 +145,24 @@ def _slot(scratch: Scratch, row: int, at: int, place: int) -> Slot:
 
 @inline
 def _solve_group(
-    settings: Settings, tables: Tables, scratch: Scratch, first: int, count: int, lars: Any
+    settings: Settings,
+    tables: Tables,
+    scratch: Scratch,
+    first: int,
+    count: int,
+    lars: Any,
+    signed: Any,
 ) -> bool:
     """Step `count` rows of a block to their codes. Returns False if one needs more capacity."""
     live, n_live, n = scratch.live, 0, tables.panels.shape[1]
+    barred = lars is not None or signed is not None or settings.order_recursive
     for at in range(count):
         slot = _slot(scratch, first + at, at, 0)
         if slot.state.norm > settings.radius * slot.state.scale:
-            # LARS scales the bars by its own level.
-            alpha = settings.alpha * slot.state.scale if lars is None else 1.0
-            _set_bars(alpha, settings.eps, tables, slot)
+            if len(tables.squares):
+                _set_gains(settings.eps, tables, slot)
+            if barred:  # LARS scales the bars by its own level.
+                _set_bars(settings.alpha * slot.state.scale if lars is None else 1.0, tables, slot)
             live[n_live] = at
             n_live += 1
     while n_live:
@@ -162,10 +175,12 @@ def _solve_group(
         for place in range(n_stepped):
             at = live[place]
             slot = _slot(scratch, first + at, at, place)
-            if lars is None:
-                status = pursuit_step(settings, tables, slot)
-            else:
+            if lars is not None:
                 status = lars_step(settings, tables, slot)
+            elif signed is not None:
+                status = signed_step(settings, tables, slot)
+            else:
+                status = omp_step(settings, tables, slot)
             slot.state.steps += 1
             if status == FULL:
                 return False
@@ -181,12 +196,13 @@ def _solve_group(
 def _code_rows(job: Coding, start: int, stop: int, arrays: Scratch) -> int:
     batch, settings, tables = refer(job.batch), refer(job.settings), refer(job.tables)
     scratch, narrow, masked = refer(arrays), arrays.narrow, len(tables.squares) > 0
-    for row in range(job.block):
+    for row in range(len(scratch.states)):
         for f in range(0, narrow.shape[2], lanes(narrow)):
+            store(narrow, (0, row, f), zeros(narrow))
             store(narrow, (1, row, f), splat(like(narrow, 1)))
     n_inexact, filled = 0, room(batch, start)
-    for block in range(start, stop, job.block):
-        size = min(job.block, stop - block)
+    for block in range(start, stop, len(scratch.states)):
+        size = min(len(scratch.states), stop - block)
         for row in range(size):
             _load_sample(batch, block + row, narrow[0, row], narrow[1, row], scratch.states[row])
         if masked or len(tables.gram):
@@ -194,13 +210,13 @@ def _code_rows(job: Coding, start: int, stop: int, arrays: Scratch) -> int:
             multiply(narrow[np.intp(masked)], size, panels, scratch.initial)
         for first in range(0, size, len(scratch.live)):
             count = min(len(scratch.live), size - first)
-            if not _solve_group(settings, tables, scratch, first, count, job.lars):
+            if not _solve_group(settings, tables, scratch, first, count, job.lars, job.signed):
                 return OUTGROWN
             for at in range(count):
                 slot, row = _slot(scratch, first + at, at, 0), block + first + at
                 if filled + slot.state.size > room(batch, min(row + 2, stop)):
                     return OUTGROWN
-                n_inexact += is_inexact(settings, slot)
+                n_inexact += slot.state.leniency > _MOST_LENIENCY
                 indices, values = batch.indices[filled:], batch.values[filled:]
                 filled += _write_code(settings, tables, slot, indices, values)
                 batch.indptr[row + 1] = filled
@@ -209,11 +225,15 @@ def _code_rows(job: Coding, start: int, stop: int, arrays: Scratch) -> int:
 
 @Chunked
 def code(job: Coding, n_chunks: int, chunk: int) -> int:
-    """Code a chunk by LARS or by pursuit. Returns how many codes are inexact, or `OUTGROWN`."""
-    batch, tables, block = job.batch, job.tables, job.block
+    """Code a chunk. Returns how many codes are inexact, or `OUTGROWN`."""
+    batch, tables = job.batch, job.tables
     start, stop = chunk_bounds(len(batch.samples), n_chunks, chunk)
     dtype, h, vector = batch.values.dtype, len(tables.ridges), lanes(batch.values)
-    slots, capacity = 1 if len(tables.gram) else block, batch.capacity
+    slots = block = min(block_rows(h, tables.panels.shape[1]), stop - start)
+    capacity = batch.capacity
+    if len(tables.gram):
+        # A step on one tile of atoms mostly waits for its own results, so several should overlap.
+        slots = min(block, ROWS) if h == TILE * vector else 1
     while True:
         width = (capacity // vector + 2 | 1) * vector
         scratch = Scratch(

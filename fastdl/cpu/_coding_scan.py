@@ -33,11 +33,16 @@ def _gain_from_refit(now: Any, spanned: Any, start: int, value: Any, terms: Any)
 
 
 @inline
-def scan(settings: Settings, tables: Tables, slot: Slot, noise: float) -> tuple[int, float]:
-    """Update the correlations. Returns the first best atom, and by how much it clears its bar."""
+def scan(
+    settings: Settings, tables: Tables, slot: Slot, noise: float, barred: bool
+) -> tuple[int, float]:
+    """Update the correlations. Returns the first best atom, and by how much it clears its bar.
+
+    Unless `barred`, as in `omp_step`, there are no bars.
+    """
     now, bars, width = slot.correlations, slot.bars, lanes(slot.bars)
-    # Plain OMP has no bars, and looks at no correlation but the best.
-    bare = settings.greedy and not (settings.positive or settings.order_recursive)
+    recursive = settings.order_recursive and not barred
+    bare = not (barred or recursive)  # Plain OMP looks at no correlation but the best.
     best = where = splat_wide(like(now, 0), TILE)
     mirror = fill(best, 1 if settings.positive else -1)
     terms = 1 / slot.state.fall, noise * noise, 4 * settings.eps
@@ -54,7 +59,7 @@ def scan(settings: Settings, tables: Tables, slot: Slot, noise: float) -> tuple[
             prefetch(tables.gram, (newest, start + 3 * stride + i * width))
         if bare:
             score = absolute(value)
-        elif settings.order_recursive:
+        elif recursive:
             score = _gain_from_refit(now, bars, start, value, terms)
         else:
             store(now, start, value)
@@ -72,4 +77,4 @@ def scan(settings: Settings, tables: Tables, slot: Slot, noise: float) -> tuple[
         now[atom] = first[atom]
         for i in range(k):
             now[atom] -= weights[i] * tables.gram[slot.support[i], atom]
-    return atom, abs(now[atom]) if settings.order_recursive and excess > 0 else excess
+    return atom, abs(now[atom]) if recursive and excess > 0 else excess

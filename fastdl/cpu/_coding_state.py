@@ -36,7 +36,6 @@ class Settings(NamedTuple):
     radius: float  # The residual norm at which to stop.
     alpha: float
     positive: bool
-    keep_signs: bool  # Whether an atom leaves when its weight reaches zero.
     greedy: bool  # OMP, as against the lasso.
     order_recursive: bool
     eps: float
@@ -158,7 +157,9 @@ def project(tables: Tables, slot: Slot, atom: int, gain: float) -> tuple[float, 
     slope = total(overlap) * gain
     for i in range(k):
         slope -= table[WEIGHT, i] * table[GAP, i]
-        ridge = tables.ridges[slot.support[i]] * table[GAIN, i] ** 2 * table[SOLUTION, i]
+        ridge = (
+            tables.ridges[slot.support[i]] * table[GAIN, i] * table[GAIN, i] * table[SOLUTION, i]
+        )
         table[GAP, i] -= ridge
         distance += ridge * table[SOLUTION, i]
     distance -= solve(table, slot.factor, k, GAP, GAP)[0]

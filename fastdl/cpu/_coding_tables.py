@@ -10,18 +10,19 @@ from fastdl.cpu._aligned import aligned_empty, allocate
 from fastdl.cpu._chunks import chunk_bounds, chunk_count, read_only
 from fastdl.cpu._coding_state import TILE, Tables
 from fastdl.cpu._jit import helper, inline, kernel
-from fastdl.cpu._panels import lay_out, multiply, panel_shape
+from fastdl.cpu._panels import NO_PANELS, multiply, panel_shape, place
 from fastdl.cpu._simd import VECTOR_BYTES, lanes, load_first, splat, store
 
-_TINY = {np.dtype(kind): float(np.finfo(kind).tiny) for kind in (np.float32, np.float64)}
+# For each dtype its least normal number, and the stand-in for no Gram matrix.
+_CONSTANTS = {dtype: (float(np.finfo(dtype).tiny), np.empty((0, 0), dtype)) for dtype in NO_PANELS}
 _GRAM_ROWS = 48
 
 
 def prepare(dictionary: Any, l2: float) -> Tables:
     """The tables that every path needs."""
-    tiny = _TINY[dictionary.dtype]
+    (tiny, gram), squares = _CONSTANTS[dictionary.dtype], NO_PANELS[dictionary.dtype]
     atoms, panels, inverse_norms, ridges = _prepare(read_only(dictionary), math.sqrt(l2), tiny)
-    return Tables(atoms, panels, panels[:0], atoms[:0], inverse_norms, ridges)
+    return Tables(atoms, panels, squares, gram, inverse_norms, ridges)
 
 
 @inline
@@ -38,17 +39,23 @@ def _norm(atom: Any) -> float:
 
 
 @inline
-def _normalize(
-    dictionary: Any, root_l2: float, tiny: float, atoms: Any, inverse_norms: Any, ridges: Any
-) -> None:
-    h, n = dictionary.shape
-    for j in range(len(ridges)):
-        norm = _norm(dictionary[j]) if j < h else 0.0
-        inverse = 1 / (math.hypot(norm, root_l2) if root_l2 else norm) if norm >= tiny else 0.0
-        inverse_norms[j], ridges[j] = inverse, (root_l2 * inverse) * (root_l2 * inverse)
-        factor = splat(inverse_norms[j])
-        for start in range(0, atoms.shape[1] if j < h else 0, lanes(atoms)):
-            store(atoms, (j, start), load_first(dictionary, (j, start), n - start) * factor)
+def _normalize(dictionary: Any, root_l2: float, tiny: float, tables: Tables) -> None:
+    (h, n), atoms, side = dictionary.shape, tables.atoms, lanes(dictionary)
+    for p in range(len(tables.panels)):
+        # A few atoms go through every stage while they are in the first cache.
+        for column in range(0, tables.panels.shape[2], side):
+            first = p * tables.panels.shape[2] + column
+            for j in range(first, first + side):
+                norm = _norm(dictionary[j]) if j < h else 0.0
+                length = math.hypot(norm, root_l2) if root_l2 else norm
+                inverse = 1 / length if norm >= tiny else 0.0
+                tables.inverse_norms[j] = inverse
+                tables.ridges[j] = (root_l2 * inverse) * (root_l2 * inverse)
+            for j in range(first, min(first + side, h)):
+                factor = splat(tables.inverse_norms[j])
+                for start in range(0, atoms.shape[1], side):
+                    store(atoms, (j, start), load_first(dictionary, (j, start), n - start) * factor)
+            place(atoms, first, tables.panels[p], column)
 
 
 @helper
@@ -58,8 +65,7 @@ def _prepare(dictionary: Any, root_l2: float, tiny: float) -> tuple[Any, Any, An
     atoms = allocate((h, padded_n), dtype)
     panels = allocate(panel_shape(atoms, padded_h, n), dtype)
     inverse_norms, ridges = allocate((padded_h,), dtype), allocate((padded_h,), dtype)
-    _normalize(dictionary, root_l2, tiny, atoms, inverse_norms, ridges)
-    lay_out(atoms, panels)
+    _normalize(dictionary, root_l2, tiny, Tables(atoms, panels, None, None, inverse_norms, ridges))
     return atoms, panels, inverse_norms, ridges
 
 

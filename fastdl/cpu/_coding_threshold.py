@@ -10,7 +10,7 @@ from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._coding_batch import Batch, room
 from fastdl.cpu._indirect import Chunked
 from fastdl.cpu._jit import inline
-from fastdl.cpu._panels import multiply
+from fastdl.cpu._panels import block_rows, lay_out, multiply, panel_shape
 from fastdl.cpu._references import refer
 from fastdl.cpu._simd import lanes, load, splat, store
 from fastdl.cpu._simd_search import if_greater, like, nonzero_lanes
@@ -23,8 +23,8 @@ class Shrinking(NamedTuple):
     """A batch whose capacity is the number of atoms, and the range of products that become zero."""
 
     batch: Batch
-    block: int
-    panels: Any
+    atoms: Any
+    panels: Any  # Or none, and each is made as it is needed.
     low: float
     high: float
 
@@ -48,26 +48,34 @@ def _shrink(job: Shrinking, batch: Batch, row: Any, filled: int) -> int:
 
 
 @inline
-def _threshold_rows(job: Shrinking, start: int, stop: int, seen: Any, products: Any) -> None:
-    batch = refer(job.batch)
+def _threshold_rows(
+    job: Shrinking, start: int, stop: int, seen: Any, panel: Any, products: Any
+) -> None:
+    batch, width = refer(job.batch), panel.shape[2]
     filled = room(batch, start)
-    for first in range(start, stop, job.block):
-        samples, count = batch.samples[first:], min(job.block, stop - first)
+    for first in range(start, stop, len(products)):
+        samples, count = batch.samples[first:], min(len(products), stop - first)
         if len(batch.mask):
             for row in range(count):
                 for f in range(seen.shape[1]):
                     seen[row, f] = samples[row, f] if batch.mask[first + row, f] else 0
             samples = seen
-        multiply(samples, count, job.panels, products)
+        for p in range(products.shape[1] // width):
+            if not len(job.panels):
+                lay_out(job.atoms[p * width :], panel)
+            part = job.panels[p : p + 1] if len(job.panels) else panel
+            multiply(samples, count, part, products[:, p * width :])
         for row in range(count):
             batch.indptr[first + row + 1] = filled = _shrink(job, batch, products[row], filled)
 
 
 @Chunked
 def threshold(job: Shrinking, n_chunks: int, chunk: int) -> int:
-    batch, panels = job.batch, job.panels
+    batch, atoms = job.batch, job.atoms
     start, stop = chunk_bounds(len(batch.samples), n_chunks, chunk)
-    seen = allocate((job.block, batch.mask.shape[1]), panels.dtype)
-    products = allocate((job.block, len(panels) * panels.shape[2]), panels.dtype)
-    _threshold_rows(job, start, stop, seen, products)
+    count, n, width = panel_shape(atoms, *atoms.shape)
+    block = min(block_rows(*atoms.shape), stop - start) if len(job.panels) else stop - start
+    seen = allocate((block, batch.mask.shape[1]), atoms.dtype)
+    panel = allocate((1, n, width), atoms.dtype)
+    _threshold_rows(job, start, stop, seen, panel, allocate((block, count * width), atoms.dtype))
     return 0

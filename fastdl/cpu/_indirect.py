@@ -5,6 +5,7 @@ loop. For a large body that takes longer than compiling the body did.
 """
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import numba
@@ -15,6 +16,7 @@ from numba.extending import intrinsic
 
 from fastdl.cpu._jit import addressed, kernel
 from fastdl.cpu._references import Reference, refer
+from fastdl.cpu._threads import run_parallel
 
 OUT_OF_MEMORY = -(2**31)
 
@@ -24,21 +26,25 @@ class Chunked:
 
     def __init__(self, body: Callable[[Any, int, int], int]) -> None:
         self._body = addressed(body)
-        self._addresses: dict[Hashable, int] = {}
+        self._compiled: dict[Hashable, tuple[int, Any, Any]] = {}
 
-    def __call__(
-        self, job: Any, kind: Hashable, n_chunks: int, work: float, n_jobs: int | None
-    ) -> list[int]:
+    def __call__(self, job: Any, kind: Hashable, n_chunks: int, n_jobs: int | None) -> list[int]:
         """Each chunk's outcome. Jobs of one `kind` must have one Numba type."""
-        if kind not in self._addresses:
-            signature = Reference(numba.typeof(job)), types.intp, types.intp
-            self._body.compile(signature)
-            compiled = self._body.overloads[signature]
-            name = compiled.fndesc.llvm_func_name
-            self._addresses[kind] = compiled.library.get_pointer_to_function(name)
-        outcomes = np.empty(n_chunks, np.int64)
-        _run(self._addresses[kind], job, outcomes, work=work, n_jobs=n_jobs)
+        if kind not in self._compiled:
+            self._compiled[kind] = self._compile(numba.typeof(job))
+        (address, serial, parallel), outcomes = self._compiled[kind], np.empty(n_chunks, np.int64)
+        if n_chunks == 1 or not run_parallel(parallel, (address, job, outcomes), n_jobs):
+            serial(address, job, outcomes)
         return outcomes.tolist()
+
+    def _compile(self, job: Any) -> tuple[int, Any, Any]:
+        """The body's address, and `_run` without the dispatchers that would type each job again."""
+        inner, outer = (Reference(job), types.intp, types.intp), (types.intp, job, types.int64[::1])
+        self._body.compile(inner)
+        body = self._body.overloads[inner]
+        address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
+        parallel = cache(lambda: _run.parallel.compile(outer))
+        return address, _run.serial.compile(outer), lambda *args: parallel()(*args)
 
 
 @intrinsic

@@ -16,12 +16,13 @@ from numba.extending import intrinsic
 
 from fastdl.cpu._aligned import allocate
 from fastdl.cpu._jit import helper, inline
-from fastdl.cpu._simd import VECTOR_BYTES, Vector, lanes, load_first, load_wide, splat_wide, store
+from fastdl.cpu._simd import VECTOR_BYTES, Vector, lanes, load, load_wide, splat_wide, store, zeros
 from fastdl.cpu._simd_search import like
 
 # The sums of six rows with a panel stay in registers, of which AVX has 16 and the others 32.
 ROWS = 6
 _REGISTERS = 2 if VECTOR_BYTES == 32 else 4
+NO_PANELS: dict[Any, Any] = {np.dtype(kind): np.empty((0, 0, 0), kind) for kind in ("f4", "f8")}
 
 
 @intrinsic
@@ -34,35 +35,47 @@ def _square(typing: Any, array: Any) -> Any:
 
 @intrinsic
 def _transposed(typing: Any, square: Any) -> Any:
-    """The columns of a `_square`, by interleaving its halves once for each bit of an index."""
+    """The columns of a `_square`, by swapping each bit of the row with that of the lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         rows, count = cgutils.unpack_tuple(builder, args[0]), len(square)
-        turns = [lane + side for lane in range(count) for side in (0, count)]
-        masks = [*map(ir.VectorType(ir.IntType(32), count), (turns[:count], turns[count:]))]
-        for _ in range(count.bit_length() - 1):
-            pairs = zip(rows[: count // 2], rows[count // 2 :], strict=True)
-            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        mask = ir.VectorType(ir.IntType(32), count)
+        for bit in (1 << place for place in range(count.bit_length() - 1)):
+            picks = [count + lane - bit if lane & bit else lane for lane in range(count)]
+            masks = mask(picks), mask([pick + bit for pick in picks])
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], masks[i & bit > 0])
+                for i in range(count)
+            ]
         return context.make_tuple(builder, square, rows)
 
     return square(square), generate
 
 
 @inline
+def place(atoms: Any, first: int, panel: Any, j: int) -> None:
+    """Put a vector's worth of atoms, from `first` on, in a panel from column j on."""
+    n, side, square = len(panel), lanes(atoms), _square(atoms)
+    for f in range(0, n, side):
+        if first + side <= len(atoms) and f + side <= n:
+            for i in range(side):
+                square = tuple_setitem(square, i, load(atoms, (first + i, f)))
+            square = _transposed(square)
+            for i in range(side):
+                store(panel, (f + i, j), square[i])
+        else:
+            for i in range(f, min(f + side, n)):
+                store(panel, (i, j), zeros(atoms))
+                for lane in range(min(side, len(atoms) - first)):
+                    panel[i, j + lane] = atoms[first + lane, i]
+
+
+@inline
 def lay_out(atoms: Any, panels: Any) -> None:
-    """Fill the panels. The atoms may be wider than a panel is long."""
-    (count, n, width), side, square = panels.shape, lanes(atoms), _square(atoms)
-    for p in range(count):
-        for j in range(0, width, side):
-            first = p * width + j
-            for f in range(0, n, side):
-                for i in range(side):
-                    entries = n - f if first + i < len(atoms) else 0
-                    square = tuple_setitem(square, i, load_first(atoms, (first + i, f), entries))
-                square = _transposed(square)
-                for i in range(side):
-                    if f + i < n:
-                        store(panels, (p, f + i, j), square[i])
+    """Fill the panels from the first atoms."""
+    for p in range(len(panels)):
+        for j in range(0, panels.shape[2], lanes(atoms)):
+            place(atoms, p * panels.shape[2] + j, panels[p], j)
 
 
 @inline
@@ -70,6 +83,12 @@ def panel_shape(atoms: Any, h: int, n: int) -> tuple[int, int, int]:
     """That of the panels for h atoms of n features, in the dtype of `atoms`."""
     width = _REGISTERS * lanes(atoms)
     return -(-h // width), n, width
+
+
+@inline
+def block_rows(h: int, n: int) -> int:
+    """How many rows to multiply at once: few spare the cache, and many repay reading the panels."""
+    return ROWS * (4 if h * n <= 2**15 else max(min(2**16 // h, 8), 2))
 
 
 @helper
@@ -83,11 +102,12 @@ def panels_of(atoms: Any) -> Any:
 def multiply(rows: Any, count: int, panels: Any, out: Any) -> None:
     """``out[:count] = rows[:count] @ atoms.T``. Each entry is summed in the features' order."""
     zero, last = splat_wide(like(out, 0), _REGISTERS), count - 1
+    grouped = count - count % ROWS if count % ROWS < 3 else count
     for p in range(len(panels)):
         start = p * panels.shape[2]
-        for r in range(0, last, ROWS):
+        for r in range(0, grouped, ROWS):
             # A short group repeats its last row.
-            at = np.uintp(r), np.uintp(r + 1), np.uintp(min(r + 2, last))
+            at = np.uintp(r), np.uintp(r + 1), np.uintp(r + 2)
             on = np.uintp(min(r + 3, last)), np.uintp(min(r + 4, last)), np.uintp(min(r + 5, last))
             a = b = c = d = e = g = zero
             for f in range(panels.shape[1]):
@@ -104,9 +124,9 @@ def multiply(rows: Any, count: int, panels: Any, out: Any) -> None:
             store(out, (on[0], start), d)
             store(out, (on[1], start), e)
             store(out, (on[2], start), g)
-        if count % ROWS == 1:
+        for r in range(grouped, count):
             a = zero
             for f in range(panels.shape[1]):
                 column = load_wide(panels, (p, f, 0), _REGISTERS)
-                a += splat_wide(rows[np.uintp(last), f], _REGISTERS) * column
-            store(out, (last, start), a)
+                a += splat_wide(rows[np.uintp(r), f], _REGISTERS) * column
+            store(out, (r, start), a)

@@ -32,6 +32,27 @@ def absolute(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def root(typing: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(builder, f"llvm.sqrt.{vector.suffix}", args[0].type, list(args))
+
+    return vector(vector), generate
+
+
+@intrinsic
+def count_greater(typing: Any, left: Any, right: Any) -> Any:
+    """In how many lanes ``left > right``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(left.lanes))
+        return builder.ctpop(builder.zext(flags, ir.IntType(64)))
+
+    return types.int64(left, left), generate
+
+
+@intrinsic
 def largest(typing: Any, vector: Any) -> Any:
     """The largest lane. None may be NaN."""
 
