@@ -29,6 +29,9 @@ SEEN = [True, True, False]
 CASES = {
     "ties": (lasso, I3, [2, 2, 2], {"alpha": 0.5}, [1.5, 1.5, 1.5]),
     "ties in LARS": (lars, I3, [2, -2, 1], {"n_nonzero": 2}, [1, -1, 0]),
+    "more ties than room in LARS": (lars, I3, [2, -2, 2], {"n_nonzero": 2}, [2, -2, 0]),
+    "LARS passes over a tie": (lars, I3, [2, 2, 0.5], {"n_nonzero": 1}, [1.5, 0, 0]),
+    "a tie in positive LARS": (lars, I3, [-3, 2, 2], {"n_nonzero": 1, "positive": True}, 2 * I3[1]),
     "ties in OMP go to the first atom": (omp, I3, [2, 2, 2], {"n_nonzero": 2}, [2, 2, 0]),
     "small lasso": (lasso, I3, [3e-8, -2e-8, 0.5e-8], {"alpha": 1e-8}, [2e-8, -1e-8, 0]),
     "small OMP": (omp, I3, [3e-4, 2e-4, 0], {"n_nonzero": 2}, [3e-4, 2e-4, 0]),
@@ -133,6 +136,12 @@ def test_lars_ends_on_a_knot_of_scikit_learns_path(positive, backend, rng):
     for sample, code in zip(samples, codes, strict=True):
         options = {"method": "lasso", "positive": True} if positive else {"method": "lar"}
         assert_close(code, lars_path(dictionary.T, sample, max_iter=4, **options)[2][:, -1], 1e-10)
+
+
+def test_lars_sees_a_tie_through_rounding_error(backend, dtype, rng):
+    atoms = np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    codes = lars(([[2, -2, 2, 2, 0.5, 0]] @ atoms).astype(dtype), atoms, 2, backend=backend)
+    assert_close(codes.toarray(), [[1.5, -1.5, 0, 0, 0, 0]], TOLERANCE[dtype])
 
 
 def awkward_problem(kind, seed, n, h, n_samples=3):

@@ -216,13 +216,17 @@ def _start_path(slot: Slot, h: int) -> None:
 def _next_entry(method: Method, slot: Slot, h: int, noise: Any) -> tuple[int, Any]:
     """The atom that first catches up with the active ones, or −1, and how far along that is."""
     work, real, tiny = slot.work, slot.work.dtype.type, noise * method.eps
-    atom, best = 0, real(0)
+    atom, best, tie = 0, real(0), real(4) * noise
+    for i in range(slot.counts[SIZE]):  # Only ties at the start enter in order or are passed over.
+        if slot.table[KNOT, i] != real(0):
+            tie = real(-math.inf)
+    tied_speed = real(0) if slot.counts[SIZE] == method.limit else real(math.inf)
     j = lane_index()
     while j < h:
         end, knot = work[CORRELATIONS, j], work[LAST_KNOT, j]
         pull = end if method.positive else abs(end)
         gap = slot.state[LEVEL] * work[BARS, j] - (knot if end > real(0) else -knot)
-        speed = pull / (tiny if tiny > gap else gap)
+        speed = tied_speed if tie > gap else pull / (tiny if tiny > gap else gap)
         if pull > noise and speed > best:
             atom, best = j, speed
         j += WARP

@@ -122,11 +122,15 @@ def _lars(y: Any, atoms: Any, rule: Lars, noise: float) -> Any:
         events: list[Any] = [(level, -1, 0)]
         for j, sign in ((j, s) for j in np.flatnonzero(outside) for s in (1, -1)):
             if (sign > 0 or not rule.positive) and 1 - sign * slope[j] > noise:
-                events.append((max(level - sign * c[j], 0) / (1 - sign * slope[j]), j, sign))
+                gap = max(level - sign * c[j], 0)
+                if x.any() or gap > 2 * noise * _norm(atoms[j]):
+                    events.append((gap / (1 - sign * slope[j]), j, sign))
+                elif active.sum() < rule.n_nonzero:  # A tie at the start goes before all else.
+                    events.append((-1, j, sign))
         if rule.positive:
             events += [(-x[j] / u[j], j, 0) for j in np.flatnonzero(u < -noise)]
         step, atom, side = min(events)
-        x, level = x + step * u, level - step
+        x, level = x + max(step, 0) * u, level - max(step, 0)
         if atom < 0 or (side and active.sum() == rule.n_nonzero):
             break
         x[atom], signs[atom] = 0, side
