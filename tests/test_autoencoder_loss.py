@@ -124,6 +124,23 @@ def test_decomposition_is_the_expected_proxy_gradient(backend, formula, rng):
     assert_close(alpha[:, None] * weights - beta[:, None] * dictionary + e, expected, 1e-12)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_leaving_out_unused_atoms_changes_nothing(sparse, dtype, rng, monkeypatch):
+    samples, weights, bias, codes = problem(rng, n_samples=5, h=60, dtype=dtype)
+    supports = codes if sparse else np.array([rng.permutation(60)[:3] for _ in range(5)])
+    loss, atoms = Loss(samples, bias=bias, **TERMS), weights[::-1]
+
+    def results():
+        parts = decompose(weights, atoms, supports, m1=0.4, m2=0.9, bias=bias, **TERMS)
+        return loss.proxy_gradient(weights, supports), *parts
+
+    expected = results()
+    monkeypatch.setattr("fastdl.autoencoder._inputs._WORTH_PICKING", 0)
+    for actual, whole in zip(results(), expected, strict=True):
+        assert actual.dtype == dtype
+        assert_close(actual, whole, TOLERANCE[dtype])
+
+
 def assert_decomposes_like_the_reference(backend, weights, supports, **options):
     dictionary = datasets.random_dictionary(*weights.shape, random_state=0).astype(weights.dtype)
     actual, expected = (

@@ -65,16 +65,17 @@ def decompose(
     if m2 < m1 * m1 * (1 - 1e-12):
         raise ValueError(f"m2 must be at least m1² = {m1 * m1:g}, but is {m2:g}")
     terms = _inputs.loss_terms(scale, lambda1, lambda2, formula)
-    bias = check.host_array(bias, "bias", (0, 1))
+    bias = _inputs.host_bias(bias)
     weights = check.real_array(weights, "weights", 2)
     dictionary = check.real_array(dictionary, "dictionary", 2)
     if weights.shape != dictionary.shape:
         raise ValueError(f"weights has shape {weights.shape}, but dictionary {dictionary.shape}")
     binding = Binding(weights, backend, n_jobs, finite=False)
     rows, atoms = binding.rows(weights, "weights"), binding.rows(dictionary, "dictionary")
-    network = Network(_inputs.bias_for(bias, len(rows), binding), **terms)
+    bias = _inputs.bias_for(bias, len(rows), binding)
     supports = _inputs.supports(supports, len(rows), device=binding.name == "cuda")
-    passes: DecompositionPasses = binding.passes("autoencoder_decomposition", supports)
-    sums = passes.sums(atoms, network, Moments(m1, m2))
-    count = len(supports.starts) - 1
-    return Decomposition(*(_inputs.mean(total, count, binding, "result") for total in sums))
+    used, count = _inputs.AtomsInUse(supports, len(rows), binding), len(supports.starts) - 1
+    kind = binding.family("autoencoder_decomposition").Passes
+    passes: DecompositionPasses = kind(used.pick(rows), used.supports, n_jobs=binding.n_jobs)
+    sums = passes.sums(used.pick(atoms), Network(used.pick(bias), **terms), Moments(m1, m2))
+    return Decomposition(*(used.spread(_inputs.mean(s, count, binding, "result")) for s in sums))

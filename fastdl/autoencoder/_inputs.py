@@ -1,5 +1,6 @@
 """Checks of the arguments that the autoencoder's functions share."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from fastdl._protocols import Array
 from fastdl._protocols.autoencoder import Supports
 
 FORMULAS = ("exact", "published")
+# Smaller weights are passed over sooner than a few of their rows are picked out.
+_WORTH_PICKING = 2**15
 
 
 def loss_terms(scale: float, lambda1: float, lambda2: float, formula: str) -> dict[str, Any]:
@@ -21,6 +24,13 @@ def loss_terms(scale: float, lambda1: float, lambda2: float, formula: str) -> di
         "lambda2": check.number(lambda2, "lambda2"),
         "published": check.choice(formula, "formula", FORMULAS) == "published",
     }
+
+
+def host_bias(bias: Any) -> Any:
+    """A finite bias, as a number or a vector in a NumPy array of its own."""
+    if isinstance(bias, float) and math.isfinite(bias):
+        return np.array(bias)
+    return check.host_array(bias, "bias", (0, 1)).copy()
 
 
 def bias_for(bias: Any, n_atoms: int, binding: Binding) -> Array:
@@ -89,7 +99,8 @@ def _of_indices(indices: Any, n_atoms: int) -> Supports:
     if check.on_device(indices):
         indices = indices.astype(np.int32, order="C", copy=False)
     else:
-        indices = np.require(indices, np.int32, ("C", "A"))
+        indices = np.asarray(indices, np.int32, "C")
+        indices = indices if indices.flags.aligned else indices.copy()
     if _first_fall(indices) is not None:
         row = _first_fall(np.sort(indices, axis=1))
         if row is not None:
@@ -104,6 +115,32 @@ def _first_fall(indices: Any) -> int | None:
     falls = flat[1:] <= flat[:-1]
     falls[k - 1 :: k] = False
     return int(falls.argmax()) // k if falls.any() else None
+
+
+class AtomsInUse:
+    """Leaves out the atoms that no support holds, where those must be many. Their sums are zero."""
+
+    def __init__(self, supports: Supports, n_atoms: int, binding: Binding) -> None:
+        self.supports, self._n_atoms, self._used = supports, n_atoms, None
+        few = 0 < len(supports.atoms) < n_atoms
+        if few and n_atoms * binding.n_features >= _WORTH_PICKING and binding.name != "cuda":
+            places = np.zeros(n_atoms, np.int32)
+            places[supports.atoms] = 1
+            self._used = np.flatnonzero(places > 0)
+            places[self._used] = np.arange(len(self._used))
+            self.supports = Supports(supports.starts, places[supports.atoms])
+
+    def pick(self, rows: Array) -> Array:
+        """Of an array with a row for each atom, the rows that `supports` counts."""
+        return rows if self._used is None else rows.take(self._used, axis=0)
+
+    def spread(self, rows: Array) -> Array:
+        """The reverse of `pick`, with zeros between."""
+        if self._used is None:
+            return rows
+        whole = np.zeros((self._n_atoms, *rows.shape[1:]), rows.dtype)
+        whole[self._used] = rows
+        return whole
 
 
 def mean(total: Array, count: int, binding: Binding, name: str) -> Any:

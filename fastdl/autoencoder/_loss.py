@@ -67,7 +67,7 @@ class Loss:
         backend: str | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self._bias = check.host_array(bias, "bias", (0, 1)).copy()
+        self._bias = _inputs.host_bias(bias)
         self._options: dict[str, Any] = _inputs.loss_terms(scale, lambda1, lambda2, formula) | {
             "relative_bias": check.number(relative_bias, "relative_bias", at_least=0),
             "mirrored": check.flag(mirrored, "mirrored"),
@@ -115,10 +115,16 @@ class Loss:
         supports : array_like of shape (n_samples, k), or sparse (n_samples, n_atoms)
             Distinct atom indices in each row, or codes whose nonzeros are the supports.
         """
-        rows, network = self._model(weights)
-        count, device = self._binding.n_samples, self._binding.name == "cuda"
-        passes = self._passes(_inputs.supports(supports, len(rows), count, device=device))
-        return self._mean_gradient(passes.sums(rows, network).gradient)
+        binding = self._binding
+        rows = binding.rows(weights, "weights")
+        bias = _inputs.bias_for(self._bias, len(rows), binding)
+        given = _inputs.supports(
+            supports, len(rows), binding.n_samples, device=binding.name == "cuda"
+        )
+        used = _inputs.AtomsInUse(given, len(rows), binding)
+        network = Network(used.pick(bias), **self._options)
+        sums = self._passes(used.supports).sums(used.pick(rows), network)
+        return used.spread(self._mean_gradient(sums.gradient))
 
     def encode(self, weights: ArrayLike) -> Any:
         """The hidden layer, as a sparse array of shape (n_samples, n_atoms)."""

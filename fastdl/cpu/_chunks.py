@@ -49,6 +49,11 @@ def chunk_bounds(n_rows: int, n_chunks: int, chunk: int) -> tuple[int, int]:
     return n_rows * index // n_chunks, n_rows * (index + 1) // n_chunks  # type: ignore[return-value]
 
 
+def add_up(sums: Any) -> Any:
+    """The total of the chunks' sums, which may be a view of them."""
+    return np.add.reduce(sums) if len(sums) > 1 else sums[0]
+
+
 def sum_over(
     kernel: Kernel,
     samples: Any,
@@ -67,4 +72,4 @@ def sum_over(
     for rows in parts:
         part = samples[rows]
         kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
-    return np.add.reduce(sums) if n_chunks > 1 else sums[0]
+    return add_up(sums)

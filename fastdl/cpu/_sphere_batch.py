@@ -8,7 +8,7 @@ from numba import prange
 
 from fastdl._formulas import logcosh
 from fastdl._protocols.sphere import LOG_COSH, TRUNCATED
-from fastdl.cpu._aligned import aligned_empty
+from fastdl.cpu._aligned import allocate
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds
 from fastdl.cpu._jit import blas_kernel, helper, inline
@@ -120,7 +120,7 @@ def _block_moments(
 def _moments(samples: Any, rows: Any, scale: float, contrast: int, sums: Any) -> None:
     m, n = rows.shape
     # Rows a power of two apart would compete for the same few sets of the cache.
-    scratch = aligned_empty((1, 3 * m + n, _BLOCK_ROWS + 16), rows.dtype)[0]
+    scratch = allocate((3 * m + n, _BLOCK_ROWS + 16), rows.dtype)
     terms = scratch[:m], scratch[m : 2 * m], scratch[2 * m : 3 * m]
     room = (scratch[3 * m :], *terms, np.empty((m, m), rows.dtype))
     for start in range(0, len(samples), _BLOCK_ROWS):

@@ -9,7 +9,7 @@ from fastdl._protocols.autoencoder import Network, Sums, Supports
 from fastdl.cpu import _simd as simd
 from fastdl.cpu import autoencoder_rows as rows
 from fastdl.cpu._blas import gemm
-from fastdl.cpu._chunks import chunk_bounds, chunk_count, launches, read_only
+from fastdl.cpu._chunks import add_up, chunk_bounds, launches, read_only
 from fastdl.cpu._jit import blas_kernel, helper, inline
 from fastdl.cpu.autoencoder_gate import activation, block_room, encode, fire, padded_bias
 from fastdl.cpu.autoencoder_rows import four
@@ -232,17 +232,16 @@ class Passes:
         total, tally = None, np.zeros((len(table), 2))
         for part in launches(n_samples, max(row_work, _MIN_ROW_WORK)):
             samples = self._samples[part]
-            n_chunks = chunk_count(len(samples), row_work, table.size)
-            partial = rows.aligned((n_chunks, len(table) * gradient, n), dtype)
+            n_chunks, work = rows.share_out(len(samples), row_work, table.size)
+            partial = rows.empty_tables(n_chunks, len(table) * gradient, n, dtype)
             # Rows to spare keep the chunks' scratch off each other's cache lines.
-            vectors = rows.aligned((n_chunks, 2 + -(-1024 // table[0].nbytes), n), dtype)
+            vectors = rows.empty_tables(n_chunks, 2 + -(-1024 // table.strides[0]), n, dtype)
             room = block_room(n_chunks, len(samples) * gated, bias), vectors
             tallies = np.zeros((n_chunks, len(table), 2))
             inputs = samples, starts[part.start : part.stop + 1], atoms
             outputs = partial, tallies, residuals[part]
-            work = len(samples) * row_work
             _pass(*inputs, *model, *room, *outputs, work=work, n_jobs=self._n_jobs)
-            tallies = tallies.sum(axis=0)
+            tallies = add_up(tallies)
             tally += tallies
             if gradient:
                 own = tallies[:, 1].copy()

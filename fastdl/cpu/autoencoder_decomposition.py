@@ -18,7 +18,7 @@ from numba import prange
 from fastdl._protocols.autoencoder import Moments, Network, Supports
 from fastdl.cpu import _simd as simd
 from fastdl.cpu import autoencoder_rows as rows
-from fastdl.cpu._chunks import chunk_bounds, chunk_count, launches, read_only
+from fastdl.cpu._chunks import add_up, chunk_bounds, launches, read_only
 from fastdl.cpu._jit import helper, inline, kernel
 from fastdl.cpu._threads import single_threaded_blas
 from fastdl.cpu.autoencoder_rows import four
@@ -186,13 +186,13 @@ class Passes:
         starts, atoms = map(read_only, self._supports)
         (h, n), dtype, (m1, m2) = dictionary.shape, dictionary.dtype, moments
         table, squares = rows.padded_table(self._weights, read_only(dictionary))
-        weights, sizes = table[: h + 1], np.diff(starts)
+        weights, sizes = table[: h + 1], starts[1:] - starts[:-1]
         k, meetings = max(int(sizes.max()) + 3 & -4, 4), int(sizes @ sizes)
         paired = (
             h * h <= min(meetings / _MEETINGS, _MAX_PAIRS) and table[0].nbytes >= _MIN_ROW_BYTES
         )
         pairs = _product(table, weights.T) if paired else np.empty((0, 0), dtype)
-        shape = (pairs if paired else weights).shape
+        height, width = (pairs if paired else weights).shape
         terms = network.scale, network.lambda1, network.lambda2, m1, m2 - m1**2
         model = table, pairs, squares, read_only(network.bias), np.array(terms, dtype)
         row_work = 4 * table.shape[1] * (meetings / len(sizes) + 4 * k)
@@ -200,14 +200,15 @@ class Passes:
         tally = np.zeros((h + 1, 2))
         for part in launches(len(sizes), max(row_work, 20_000)):
             count = part.stop - part.start
-            n_chunks = chunk_count(count, row_work, shape[0] * shape[1])
+            n_chunks, work = rows.share_out(count, row_work, height * width)
             # Rows to spare keep the chunks' scratch off each other's cache lines.
-            room = rows.aligned((n_chunks, 6 * k + 64, k), dtype)
+            room = rows.empty_tables(n_chunks, 6 * k + 64, k, dtype)
             room.fill(0)
-            sums, tallies = rows.aligned((n_chunks, *shape), dtype), np.zeros((n_chunks, h + 1, 2))
+            sums = rows.empty_tables(n_chunks, height, width, dtype)
+            tallies = np.zeros((n_chunks, h + 1, 2))
             inputs = starts[part.start : part.stop + 1], atoms, *model, network.published
-            _decompose(*inputs, room, sums, tallies, work=count * row_work, n_jobs=self._n_jobs)
-            tally += tallies.sum(axis=0)
+            _decompose(*inputs, room, sums, tallies, work=work, n_jobs=self._n_jobs)
+            tally += add_up(tallies)
             if paired:
                 total = sums.sum(axis=0, dtype=np.float64) + (0 if total is None else total)
             else:

@@ -14,7 +14,7 @@ from fastdl.cpu import _simd as simd
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds, chunk_count, read_only
 from fastdl.cpu._jit import blas_kernel, helper, inline
-from fastdl.cpu.autoencoder_rows import aligned
+from fastdl.cpu.autoencoder_rows import empty_tables
 
 _WORD = 64
 _MAX_CODE_ENTRIES = 2**23
@@ -44,7 +44,7 @@ def block_room(n_chunks: int, n_rows: int, bias: Any) -> Any:
     BLAS repacks the weights for every block, so blocks stay tall even when they outgrow the cache.
     """
     block = min(max(2**19 // bias.nbytes, 96), 256, -(-n_rows // n_chunks))
-    return aligned((n_chunks, block, len(bias)), bias.dtype)
+    return empty_tables(n_chunks, block, len(bias), bias.dtype)
 
 
 @inline

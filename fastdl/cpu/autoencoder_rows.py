@@ -4,29 +4,33 @@ A table's rows are aligned and padded with zeros to whole vectors, and a row of 
 last. Lists of rows are filled up with that spare row, so that loops can take four at a time.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numba import prange
 
 from fastdl.cpu import _simd as simd
+from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._chunks import chunk_bounds, chunk_count
 from fastdl.cpu._jit import helper, inline, kernel
 
 # A multiply-add on picked rows waits for memory, and costs about as much as this many in BLAS.
 SPARSE_COST = 4
+# An entry of a second thread's table costs this many, to clear and to fetch from its cache.
+_TABLE_COST = 160
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> Any:
-    """Uninitialised rows that start on a vector boundary, the last axis rounded up to match."""
-    size = np.dtype(dtype).itemsize
-    lanes = simd.VECTOR_BYTES // size
-    shape = (*shape[:-1], -(-shape[-1] // lanes) * lanes)
-    count = math.prod(shape)
-    room = np.empty(count + lanes, dtype)
-    start = -room.__array_interface__["data"][0] % simd.VECTOR_BYTES // size
-    return room[start : start + count].reshape(shape)
+def empty_tables(count: int, n_rows: int, n_columns: int, dtype: np.dtype) -> Any:
+    """Uninitialised tables, with the columns rounded up to whole vectors."""
+    lanes = simd.VECTOR_BYTES // dtype.itemsize
+    return aligned_empty((count, n_rows, -(-n_columns // lanes) * lanes), dtype)
+
+
+def share_out(n_rows: int, row_work: float, table_size: int) -> tuple[int, float]:
+    """The chunks for rows that add into a table each, and the `work` to launch them with."""
+    if n_rows * row_work < _TABLE_COST * table_size:
+        return 1, 0
+    return chunk_count(n_rows, row_work, table_size), n_rows * row_work
 
 
 @inline
@@ -56,10 +60,10 @@ def fill_table(rows: Any, table: Any, squares: Any) -> None:
 def padded_table(*matrices: Any) -> tuple[Any, Any]:
     """The tables of matrices of one shape, end to end, and the squared norm of each row."""
     h, n = matrices[0].shape
-    tables = aligned((len(matrices), h + 1, n), matrices[0].dtype)
+    tables = empty_tables(len(matrices), h + 1, n, matrices[0].dtype)
     squares = np.empty(tables.shape[:2], tables.dtype)
-    for arrays in zip(matrices, tables, squares, strict=True):
-        fill_table(*arrays)
+    for i, matrix in enumerate(matrices):
+        fill_table(matrix, tables[i], squares[i])
     return tables.reshape(squares.size, -1), squares.reshape(-1)
 
 
