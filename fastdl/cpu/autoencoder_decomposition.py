@@ -126,6 +126,7 @@ def _walk(
     starts: Any, atoms: Any, model: Any, published: bool, room: Any, lists: Any, out: Any
 ) -> None:
     sources, ramp, half = lists[0], lists[1], len(model[0]) // 2
+    far = len(model[1]) == 0 and rows.outgrows_cache(model[0][:half])
     for i in range(len(ramp)):
         ramp[i] = i
     for i in range(len(starts) - 1):
@@ -134,6 +135,11 @@ def _walk(
         for j in range(count):
             atom = atoms[starts[i] + j] if j < k else half - 1
             sources[j], sources[count + j] = atom, atom + half
+        if far and i + 2 < len(starts):
+            for place in range(starts[i + 1], starts[i + 2]):
+                rows.fetch_row(model[0], atoms[place])
+                rows.fetch_row(model[0], atoms[place] + half)
+                rows.fetch_row(out[0], atoms[place])
         _support(sources[: 2 * count], ramp[:count], k, model, published, room, out)
 
 

@@ -18,6 +18,7 @@ from fastdl.cpu._jit import helper, inline, kernel
 SPARSE_COST = 4
 # An entry of a second thread's table costs this many, to clear and to fetch from its cache.
 _TABLE_COST = 160
+_CACHED_BYTES = 2**19
 
 
 def empty_tables(count: int, n_rows: int, n_columns: int, dtype: np.dtype) -> Any:
@@ -72,6 +73,18 @@ def clear(table: Any) -> None:
     for j in range(len(table)):
         for f in range(0, table.shape[1], simd.lanes(table)):
             simd.store(table, (j, f), simd.zeros(table))
+
+
+@inline
+def outgrows_cache(table: Any) -> bool:
+    return table.size * table.itemsize > _CACHED_BYTES
+
+
+@inline
+def fetch_row(table: Any, row: int) -> None:
+    """Ask early for a picked row, which the hardware cannot foresee."""
+    for f in range(0, table.shape[1], 64 // table.itemsize):
+        simd.prefetch(table, (row, f))
 
 
 @inline
