@@ -17,64 +17,69 @@ def _look_ahead(block: Any, i: int, j: int) -> None:
 
 
 @inline
-def _project_four(block: Any, i0: int, q: Any, out: Any) -> None:
-    """Four rows of ``out = block @ q``. The last row stands in for any that are missing."""
-    b, n = block.shape
-    width = lanes(block)
-    whole = (n - 1) // width * width
-    i1, i2, i3 = min(i0 + 1, b - 1), min(i0 + 2, b - 1), min(i0 + 3, b - 1)
-    s0 = s1 = s2 = s3 = zeros(block)
-    for j in range(0, whole, width):
-        _look_ahead(block, i0, 4 * j)
-        v = load(q, j)
-        s0 += v * load(block, (i0, j))
-        s1 += v * load(block, (i1, j))
-        s2 += v * load(block, (i2, j))
-        s3 += v * load(block, (i3, j))
-    _look_ahead(block, i0, 4 * whole)
-    v = load(q, whole)
-    s0 += v * load_first(block, (i0, whole), n - whole)
-    s1 += v * load_first(block, (i1, whole), n - whole)
-    s2 += v * load_first(block, (i2, whole), n - whole)
-    s3 += v * load_first(block, (i3, whole), n - whole)
-    out[i0], out[i0 + 1], out[i0 + 2], out[i0 + 3] = totals(s0, s1, s2, s3)
+def _four_rows(block: Any, i: int, j: int, whole: bool) -> Any:
+    """The vector from column j of each of four rows. Unless `whole`, the rows may end in it."""
+    if whole:
+        a, b = load(block, (i, j)), load(block, (i + 1, j))
+        return a, b, load(block, (i + 2, j)), load(block, (i + 3, j))
+    left = block.shape[1] - j
+    a, b = load_first(block, (i, j), left), load_first(block, (i + 1, j), left)
+    return a, b, load_first(block, (i + 2, j), left), load_first(block, (i + 3, j), left)
 
 
 @inline
-def _accumulate_four(block: Any, i: int, weights: Any, out: Any) -> None:
-    """Four rows of ``out += weights @ block``, or as many as are left."""
-    b, n = block.shape
-    width = lanes(block)
-    whole = (n - 1) // width * width
-    if i + 4 > b:
-        for row in range(i, b):
-            for j in range(n):
-                out[j] += weights[row] * block[row, j]
-        return
-    w0, w1 = splat(weights[i]), splat(weights[i + 1])
-    w2, w3 = splat(weights[i + 2]), splat(weights[i + 3])
-    for j in range(0, whole, width):
-        s = load(out, j) + w0 * load(block, (i, j)) + w1 * load(block, (i + 1, j))
-        store(out, j, s + w2 * load(block, (i + 2, j)) + w3 * load(block, (i + 3, j)))
-    s = load(out, whole) + w0 * load_first(block, (i, whole), n - whole)
-    s += w1 * load_first(block, (i + 1, whole), n - whole)
-    s += w2 * load_first(block, (i + 2, whole), n - whole)
-    s += w3 * load_first(block, (i + 3, whole), n - whole)
-    store(out, whole, s)
+def _sweep_vector(arrays: Any, i: int, j: int, jobs: Any, whole: bool, w: Any, s: Any) -> Any:
+    """Add the rows behind, weighted by w, to out, and the products with those ahead to s."""
+    ahead, q, _, behind, _, out = arrays
+    if jobs[0]:
+        _look_ahead(ahead, i, 4 * j)
+        x, v = _four_rows(ahead, i, j, whole), load(q, j)
+        s = s[0] + v * x[0], s[1] + v * x[1], s[2] + v * x[2], s[3] + v * x[3]
+    if jobs[1]:
+        x = _four_rows(behind, i, j, whole)
+        store(out, j, load(out, j) + w[0] * x[0] + w[1] * x[1] + w[2] * x[2] + w[3] * x[3])
+    return s
+
+
+@inline
+def _sweep_rows(arrays: Any, start: int, stop: int, jobs: Any) -> None:
+    """Rows in fours, of the block ahead, the block behind or both, as the constant `jobs` say."""
+    ahead, _, z, _, weights, _ = arrays
+    last, zero = (ahead.shape[1] - 1) // lanes(z) * lanes(z), zeros(z)
+    for first in range(start, stop, 4):
+        i, s = max(first, 0), (zero, zero, zero, zero)
+        w = splat(weights[i]), splat(weights[i + 1]), splat(weights[i + 2]), splat(weights[i + 3])
+        for j in range(0, last, lanes(z)):
+            s = _sweep_vector(arrays, i, j, jobs, True, w, s)
+        s = _sweep_vector(arrays, i, last, jobs, False, w, s)
+        if jobs[0]:
+            z[i], z[i + 1], z[i + 2], z[i + 3] = totals(s[0], s[1], s[2], s[3])
 
 
 @inline
 def sweep(ahead: Any, q: Any, z: Any, behind: Any, weights: Any, out: Any) -> None:
     """``z = ahead @ q`` and ``out += weights @ behind``, where either block may be empty.
 
-    Taking them in turns hides the arithmetic on the block in cache behind the wait for the next.
-    ahead, behind: (b, n); z, weights: (b,), padded to four; q, out: (n,), zero-padded to vectors.
+    Taking them together hides the arithmetic on the block in cache behind the wait for the next.
+    ahead, behind: (b, n); z, weights: (b,); q, out: (n,), zero-padded to whole vectors.
     """
-    for i in range(0, max(len(ahead), len(behind)), 4):
-        if i < len(ahead):
-            _project_four(ahead, max(i, 0), q, z)
-        if i < len(behind):
-            _accumulate_four(behind, max(i, 0), weights, out)
+    arrays, n_ahead, n_behind = (
+        (ahead, q, z, behind, weights, out),
+        len(ahead) & -4,
+        len(behind) & -4,
+    )
+    both = min(n_ahead, n_behind)
+    _sweep_rows(arrays, 0, both, (True, True))
+    _sweep_rows(arrays, both, n_ahead, (True, False))
+    _sweep_rows(arrays, both, n_behind, (False, True))
+    for i in range(n_ahead, len(ahead)):
+        product = z.dtype.type(0)
+        for j in range(ahead.shape[1]):
+            product += ahead[i, j] * q[j]
+        z[i] = product
+    for i in range(n_behind, len(behind)):
+        for j in range(behind.shape[1]):
+            out[j] += weights[i] * behind[i, j]
 
 
 @inline
