@@ -60,7 +60,6 @@ def aligned_zeros(n_rows: int, n_columns: int, like: Any) -> Any:
     """
     line = _LINE_BYTES // like.itemsize
     rows = allocate((n_rows, (-(-n_columns // line) | 1) * line), like.dtype)
-    for i in range(n_rows):
-        for j in range(rows.shape[1]):
-            rows[i, j] = 0
+    for i in range(rows.size):
+        rows.flat[i] = 0
     return rows

@@ -66,6 +66,10 @@ def sum_over(
 
     The total is float64, of the given shape.
     """
+    if (work := len(samples) * row_work) < PARALLEL_WORK:  # Dividing it up would take as long.
+        sums = np.zeros((1, *shape))
+        kernel(samples, *args, sums, work=work, n_jobs=n_jobs)
+        return sums[0]
     parts = launches(len(samples), row_work)
     n_chunks = chunk_count(parts[0].stop, row_work, math.prod(shape))
     sums = np.zeros((n_chunks, *shape))

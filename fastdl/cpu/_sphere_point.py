@@ -18,7 +18,6 @@ VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
 
 _BLOCK_ROWS = 64
 _PANEL_ROWS = 96
-_MIRROR_ROWS: Any = np.uintp(8)
 # How long sums stay in the samples' dtype before they move to float64.
 _ROWS_A_DRAIN = 16 * _BLOCK_ROWS
 _PANELS_A_DRAIN = 16
@@ -174,12 +173,16 @@ def hessian(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> Non
 
 @helper
 def mirror(matrix: Any) -> None:
-    """Copy the upper triangle to the lower, a few rows at a time so that whole lines are used."""
-    n = np.uintp(len(matrix))
-    for first in range(np.uintp(0), n, _MIRROR_ROWS):
-        for i in range(first, n):
-            for j in range(first, min(first + _MIRROR_ROWS, i)):
-                matrix[i, j] = matrix[j, i]
+    """Copy the upper triangle to the lower, eight rows at a time so that whole lines are used."""
+    n = len(matrix)
+    for first in range(0, n, 8):
+        rows = matrix[first : first + 8]
+        for i in range(len(rows)):
+            for j in range(i):
+                rows[i, first + j] = rows[j, first + i]
+        for i in range(first + 8, n):
+            for j in range(8):
+                matrix[np.uintp(i), np.uintp(first + j)] = rows[j, np.uintp(i)]
 
 
 @helper
