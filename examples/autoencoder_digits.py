@@ -11,10 +11,10 @@ from fastdl import autoencoder
 N_TEST, N_SHOWN = 60, 10
 
 
-def fit(training, n_atoms, **options):
+def fit(training, n_atoms, learning_rate=0.03, **options):
     # The aim is to reconstruct, not to find sparse atoms, so there is no bias and no unit is moved.
     # Long steps would switch every unit off at once, since all digits point much the same way.
-    plain = {"relative_bias": 0.0, "mirrored": False, "reseed": False, "learning_rate": 0.03}
+    plain = {"relative_bias": 0.0, "mirrored": False, "reseed": False, "learning_rate": learning_rate}
     return autoencoder.train(
         training, n_atoms, optimizer="rmsprop", random_state=0, **plain, **options
     )
@@ -30,8 +30,9 @@ def main(folder=Path("output"), n_atoms=256):
     images = np.random.default_rng(0).permutation(images[np.isin(labels, (6, 7))])
     test, training = images[:N_TEST], images[N_TEST:]
     first = fit(training, n_atoms)
-    # A pixel that starts negative would get no gradient, so the second starts from the first.
-    second = fit(training, n_atoms, output_relu=True, init=first.dictionary)
+    # A pixel that starts negative would get no gradient, so the second starts from the first,
+    # with steps short enough to keep what that has learned.
+    second = fit(training, n_atoms, 0.003, output_relu=True, init=first.dictionary)
     rows = {
         "held-out digits": test,
         "one ReLU layer": reconstruct(first, test),
