@@ -136,8 +136,11 @@ def test_shrinking_spectra_matches_the_fft(rng, n_channels, height, width):
         faint = np.fft.ifft2(waves * bar / (np.abs(waves) ** 2 + bar), norm="ortho").real
         step[place] += np.tensordot(colours.T, faint, 1) * arch**2 / taper * _waves._RELAXATION
 
-    canvas = Canvas(planes.copy(), missing, velocity)
+    def mixed(array):
+        return np.tensordot(colours, array, 1).astype(np.float32)
+
+    canvas = Canvas(mixed(planes), missing, mixed(velocity))
     shrink(canvas, (tops, lefts), _waves._transform(height, width, n_channels), 0.1, 0.5, None)
     assert missing.any()
-    assert_close(canvas.planes, planes - step * missing, 1e-5)
-    assert_close(canvas.velocity, 0.5 * step * missing, 1e-5)
+    assert_close(canvas.planes, mixed(planes - step * missing), 1e-5)
+    assert_close(canvas.velocity, mixed(0.5 * step * missing), 1e-5)

@@ -43,7 +43,7 @@ class Transform(NamedTuple):
 
     height: int
     width: int
-    colours: Any  # (c, c) orthogonal
+    colours: Any  # (c, c) each colour's share of each channel; orthogonal
     weights: Any  # (height, width) of the mean, which is taken out first
     down: Any  # (height, height)
     across: Any  # (width, width)
@@ -55,9 +55,9 @@ class Transform(NamedTuple):
 class Canvas(NamedTuple):
     """An image whose missing pixels are on the move."""
 
-    planes: Any  # (c, rows, columns)
-    missing: Any  # (c, rows, columns) ones and zeros
-    velocity: Any  # (c, rows, columns)
+    planes: Any  # (c, rows, columns) in the transform's colours
+    missing: Any  # (c, rows, columns) ones and zeros, for the image's own channels
+    velocity: Any  # As `planes`
 
 
 class _Half(NamedTuple):
@@ -105,7 +105,8 @@ def _shrink(job: _Half, n_chunks: int, chunk: int) -> int:
         _shrink_windows(canvas, tops[row], job.lefts, job.transform, job.share, spectra)
         if job.odd:
             stop = tops[row + 2] if row + 2 < len(tops) else canvas.planes.shape[1]
-            _move(canvas, tops[row] if row > 1 else 0, stop, job.momentum)
+            for i in range(tops[row] if row > 1 else 0, stop):
+                _move(canvas, i, job.transform.colours, job.momentum, spectra)
     return 0
 
 
@@ -119,14 +120,14 @@ def _shrink_windows(
             continue
         power = np.float32(0)
         for c in range(n_channels):
-            _gather(canvas.planes, top, left, transform, c, spectra[c])
+            _gather(canvas.planes[c], top, left, transform, spectra[c])
             _sandwich(transform.down, spectra[c], transform.across, spare)
             power += _squares(spectra[c])
         level = share * math.sqrt(power) + _LEAST_POWER
         for c in range(n_channels):
             _keep_faint(spectra[c], transform, level)
             _sandwich(transform.up, spectra[c], transform.back, spare)
-            _scatter(spectra[c], top, left, transform, c, canvas.velocity)
+            _scatter(spectra[c], top, left, transform, canvas.velocity[c])
 
 
 @inline
@@ -136,20 +137,20 @@ def _any(missing: Any, top: int, left: int, transform: Transform) -> bool:
         for j in range(0, transform.width, lanes(missing)):
             for i in range(transform.height):
                 parts += load_first(missing, (c, top + i, left + j), transform.width - j)
-    return bool(total(parts) > 0)
+        if total(parts) > 0:
+            return True
+    return False
 
 
 @inline
-def _gather(planes: Any, top: int, left: int, transform: Transform, colour: int, out: Any) -> None:
-    """One colour of a window, without its mean."""
+def _gather(plane: Any, top: int, left: int, transform: Transform, out: Any) -> None:
+    """A window without its mean."""
     parts = zeros(out)
     for j in range(0, transform.width, lanes(out)):
-        for c in range(len(planes)):
-            factor = splat(transform.colours[colour, c])
-            for i in range(transform.height):
-                part = factor * load_first(planes, (c, top + i, left + j), transform.width - j)
-                parts += part * load(transform.weights, (i, j))
-                store(out, (i, j), part + load(out, (i, j)) if c else part)
+        for i in range(transform.height):
+            part = load_first(plane, (top + i, left + j), transform.width - j)
+            parts += part * load(transform.weights, (i, j))
+            store(out, (i, j), part)
     mean = splat(total(parts))
     for j in range(0, transform.width, lanes(out)):
         for i in range(len(out)):
@@ -213,22 +214,27 @@ def _swap_pairs(typing: Any, vector: Any) -> Any:
 
 
 @inline
-def _scatter(window: Any, top: int, left: int, transform: Transform, colour: int, out: Any) -> None:
+def _scatter(window: Any, top: int, left: int, transform: Transform, out: Any) -> None:
     for j in range(0, transform.width, lanes(out)):
-        for c in range(len(out)):
-            factor, count = splat(transform.colours[colour, c]), transform.width - j
-            for i in range(transform.height):
-                at, part = (c, top + i, left + j), factor * load(window, (i, j))
-                store_first(out, at, load_first(out, at, count) + part, count)
+        for i in range(transform.height):
+            at, count = (top + i, left + j), transform.width - j
+            store_first(out, at, load_first(out, at, count) + load(window, (i, j)), count)
 
 
 @inline
-def _move(canvas: Canvas, start: int, stop: int, momentum: Any) -> None:
+def _move(canvas: Canvas, row: int, colours: Any, momentum: Any, steps: Any) -> None:
+    """Move a row of pixels, in only their missing channels. `steps` is scratch."""
     planes, missing, velocity = canvas
-    for c in range(len(planes)):
-        for i in range(start, stop):
-            for j in range(0, planes.shape[2], lanes(planes)):
-                at, count = (c, i, j), planes.shape[2] - j
-                step = load_first(velocity, at, count) * load_first(missing, at, count)
-                store_first(planes, at, load_first(planes, at, count) - step, count)
-                store_first(velocity, at, step * splat(momentum), count)
+    for j in range(0, planes.shape[2], lanes(planes)):
+        count = planes.shape[2] - j
+        for channel in range(len(planes)):
+            step = zeros(planes)
+            for c in range(len(planes)):
+                step += splat(colours[c, channel]) * load_first(velocity, (c, row, j), count)
+            store(steps, (channel, 0, 0), step * load_first(missing, (channel, row, j), count))
+        for c in range(len(planes)):
+            step, at = zeros(planes), (c, row, j)
+            for channel in range(len(planes)):
+                step += splat(colours[c, channel]) * load(steps, (channel, 0, 0))
+            store_first(planes, at, load_first(planes, at, count) - step, count)
+            store_first(velocity, at, step * splat(momentum), count)

@@ -7,6 +7,7 @@ leave its missing ones free to swing.
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -87,10 +88,11 @@ def inpaint(
 
     scales = np.where(radii > 0, radii, radii.max() or 1)
     guess = np.moveaxis(np.empty((pixels.shape[2], *pixels.shape[:2]), np.float32), 0, -1)
-    for block in blocks:
-        offsets = np.where(observed[block], pixels[block], centres) - centres
-        guess[block] = offsets.clip(-radii, radii) / scales
-    for c in range(pixels.shape[2]):
+    # A channel at a time, as NumPy is slow to broadcast along so short an axis.
+    for c, (centre, radius) in enumerate(zip(centres, radii, strict=True)):
+        for block in blocks:
+            offsets = np.where(observed[*block, c], pixels[*block, c], centre) - centre
+            guess[..., c][block] = offsets.clip(-radius, radius) / scales[c]
         fill_smoothly(guess[..., c], observed[..., c])
     boxes = [box for block in blocks if (box := _holes_in(block, observed))]
     waves = Waves(model.size, pixels.shape[2], check.n_jobs(n_jobs))
@@ -102,9 +104,10 @@ def inpaint(
 
     result = layout.editable_copy(array)
     target = layout.channels_last(result, channel_axis)
-    for box in boxes:
-        values = layout.representable(guess[box] * radii + centres, result.dtype)
-        np.copyto(target[box], values, "unsafe", ~observed[box])
+    for box, c in product(boxes, range(len(radii))):
+        missing = ~observed[*box, c]
+        values = guess[*box, c][missing] * radii[c] + centres[c]
+        target[*box, c][missing] = layout.representable(values, result.dtype)
     return result
 
 
@@ -173,7 +176,10 @@ def _code_steep_patches(passes: list[Approximator], size: Size, planes: Any, mis
         )
         corners = _steepest(steepness, (tops, lefts), size)
         fitted = approximate(np.moveaxis(planes, 0, -1), corners, _INERTIA)
-        planes += _RELAXATION * (np.moveaxis(fitted, -1, 0) - planes) * missing
+        step = np.moveaxis(fitted, -1, 0)
+        step -= planes
+        step *= missing
+        planes += _RELAXATION * step
 
 
 def _steepest(steepness: Any, starts: tuple[Any, Any], size: Size) -> Any:

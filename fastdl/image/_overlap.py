@@ -72,14 +72,15 @@ class Average:
 
         scatter(asarray(patches), means, weights, corners, self._sums, self._n_jobs)
 
-    def add_image(self, pixels: Any, weight: float) -> None:
-        self._sums[:-1] += weight * np.moveaxis(pixels, -1, 0)
-        self._sums[-1] += weight
+    def start_from(self, pixels: Any, weight: float) -> None:
+        np.multiply(np.moveaxis(pixels, -1, 0), weight, out=self._sums[:-1])
+        self._sums[-1] = weight
 
     def pixels(self) -> Any:
-        """The mean, which is zero where no patch has been."""
-        weights = np.maximum(self._sums[-1], np.finfo(self._sums.dtype).tiny)
-        return np.moveaxis(self._sums[:-1] / weights, 0, -1)
+        """The mean, which is zero where no patch has been. It takes the place of the sums."""
+        sums, weights = self._sums[:-1], self._sums[-1]
+        sums /= np.maximum(weights, np.finfo(weights.dtype).tiny, out=weights)
+        return np.moveaxis(sums, 0, -1)
 
 
 def centred_patches(pixels: Any, corners: Any, size: Size, n_jobs: int | None) -> tuple[Any, Any]:
@@ -108,7 +109,7 @@ class Approximator:
         pixels = as_planes(pixels, pixels.dtype)
         atoms = np.ascontiguousarray(self._atoms, pixels.dtype)
         if inertia:
-            average.add_image(pixels, inertia)
+            average.start_from(pixels, inertia)
         for batch in batches(len(corners), self._atoms.shape[1]):
             patches, means = centred_patches(pixels, corners[batch], self._size, self._n_jobs)
             rows = patches.reshape(len(patches), -1)

@@ -37,7 +37,9 @@ class Waves:
         """
         from fastdl.cpu.spectra import Canvas, shrink  # Numba is slow to import.
 
-        canvas = Canvas(planes, missing, np.zeros_like(planes))
+        colours = self._transform.colours
+        mixed = np.einsum("cd,dij->cij", colours, planes, order="C")
+        canvas = Canvas(mixed, missing, np.zeros_like(planes))
         slopes = (np.diff(planes, axis=axis).ravel() for axis in (1, 2))
         slope = math.sqrt(sum(np.einsum("i,i", each, each) for each in slopes) / planes.size)
         scale = slope / math.sqrt(len(planes) * math.prod(self._strides))
@@ -49,6 +51,7 @@ class Waves:
                 )
             )
             shrink(canvas, (tops, lefts), self._transform, share, _MOMENTUM, self._n_jobs)
+        np.einsum("cd,cij->dij", colours, mixed, out=planes)
 
 
 def _transform(height: int, width: int, n_channels: int) -> Any:
