@@ -14,7 +14,12 @@ N_TEST, N_SHOWN = 60, 10
 def fit(training, n_atoms, learning_rate=0.03, **options):
     # The aim is to reconstruct, not to find sparse atoms, so there is no bias and no unit is moved.
     # Long steps would switch every unit off at once, since all digits point much the same way.
-    plain = {"relative_bias": 0.0, "mirrored": False, "reseed": False, "learning_rate": learning_rate}
+    plain = {
+        "relative_bias": 0.0,
+        "mirrored": False,
+        "reseed": False,
+        "learning_rate": learning_rate,
+    }
     return autoencoder.train(
         training, n_atoms, optimizer="rmsprop", random_state=0, **plain, **options
     )

@@ -77,9 +77,8 @@ class Fit:
         tables = aligned_empty((n_chunks, n_tables, *atoms.shape), atoms.dtype)
         tallies = np.zeros((n_chunks, 3, len(atoms)))
         for rows in launches(n_rows, row_work):
-            work = (rows.stop - rows.start) * row_work
             job = kernels.Summing(coded, atoms, rows.start, rows.stop, tables, tallies, errors)
-            if OUT_OF_MEMORY in kernels.accumulate(job, atoms.dtype, n_chunks, work, self._n_jobs):
+            if OUT_OF_MEMORY in kernels.accumulate(job, atoms.dtype, n_chunks, self._n_jobs):
                 raise MemoryError(f"cannot allocate a residual of {n} features")
         for chunk in range(1, n_chunks):
             tables[0] += tables[chunk]

@@ -87,12 +87,10 @@ def shrink(
     """
     (tops, lefts), size = starts, (transform.height, transform.width)
     row_work = len(lefts) * len(canvas.planes) * math.prod(size) * sum(size) / 4
-    n_rows = len(tops) // 2
+    n_chunks = chunk_count(len(tops) // 2, row_work)
     for odd in (0, 1):
         job = _Half(canvas, transform, tops, lefts, odd, np.float32(share), np.float32(momentum))
-        if OUT_OF_MEMORY in _shrink(
-            job, None, chunk_count(n_rows, row_work), n_rows * row_work, n_jobs
-        ):
+        if OUT_OF_MEMORY in _shrink(job, None, n_chunks, n_jobs):
             raise MemoryError(f"cannot allocate the spectra of a window of {size} pixels")
 
 
