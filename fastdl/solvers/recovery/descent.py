@@ -117,9 +117,9 @@ class Descent:
         A step below `short` μ ends it too, and is taken unseen: the point returned is the one
         before. Few samples leave corners in the objective, at which only its value settles.
         """
-        goal = tolerance / math.sqrt(data.n_samples)
+        goal, level = tolerance / math.sqrt(data.n_samples), float(self._level.min())
         # The curvature, about 1 / level, turns an error in the rows into one in the gradient.
-        dtype = data.dtype_for(0.3 * goal * float(self._level.min()))
+        dtype = data.dtype_for(0.3 * goal * level)
         point, damping = self._evaluate(data, self.rows, dtype), 0.0
         memory: deque[tuple[Array, Array, Array]] = deque(maxlen=_MEMORY)
         values = deque([point.model.value], maxlen=_PATIENCE + 1)
@@ -129,20 +129,21 @@ class Descent:
                 break
             step = -_apply_inverse(point.model, memory, damping)
             reach = norms(self._xp, step) / self.mu
-            if len(values) == 1:
+            if len(values) == 1 and level < _FIRST_LEVEL:  # A poor start needs its long steps.
                 step = _tempered(self._xp, step, reach)
             length = float(norms(self._xp, step).max())
             if not damping and float(reach.max()) < short:
                 self.rows = self._geometry.move(point.rows, step)
                 return point if self._report("descent", self.rows, length) else None
-            trial, share = self._search(data, point, step, min(1, _MAX_STEP / length), dtype)
+            allowed = min(1, _MAX_STEP / length)
+            trial, share = self._search(data, point, step, allowed, dtype)
             if trial is None:
                 if not memory:
                     return None
                 memory.clear()
                 continue
-            growth = min(1 / share, _DAMPING_GROWTH)
-            damping = max(damping, _FIRST_DAMPING) * growth if share < 1 else damping / 2
+            growth = min(allowed / share, _DAMPING_GROWTH)
+            damping = max(damping, _FIRST_DAMPING) * growth if growth > 1 else damping / 2
             step, change = share * step, trial.model.gradient - point.model.gradient
             if float(curvature := (step * change).sum()) > 0:
                 memory.append((step, change, curvature))
@@ -166,7 +167,7 @@ class Descent:
 
 
 def _tempered(xp: Any, step: Array, reach: Array) -> Array:
-    """A first step at a new μ, cut to about μ a row: from that far off, Newton's overshoots.
+    """A first step at a narrower μ, cut to about μ a row: from that far off, Newton's overshoots.
 
     `reach` is each row's length over its μ. Pairs are cut alike, so that the step still descends.
     """
