@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
 from fastdl.cpu._jit import helper
@@ -42,14 +42,6 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     """In NumPy's memory, which unlike Numba's comes in huge pages if it is large."""
     room = np.empty(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, room, _bytes_to_line(room))
-
-
-@overload(aligned_empty)
-def _aligned_empty_in_kernels(shape: Any, dtype: Any) -> Any:
-    def implementation(shape: Any, dtype: Any) -> Any:
-        return allocate(shape, dtype)
-
-    return implementation
 
 
 @helper
