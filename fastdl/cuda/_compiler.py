@@ -4,8 +4,8 @@ import hashlib
 import os
 import re
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,32 +29,45 @@ class Binary(NamedTuple):
     cubin: bytes
 
 
-def to_ptx(function: Callable[..., None], parameters: Sequence[Parameter], cc: int) -> str:
-    """The kernel in PTX, for a compute capability such as 90."""
+def to_ir(function: Callable[..., None], parameters: Sequence[Parameter], cc: int) -> bytes:
+    """The kernel in NVIDIA's form for link-time optimisation, for a capability such as 90.
+
+    The linker would assemble PTX as if it might be called from elsewhere: it would then expect a
+    warp to have diverged, and wait for the result of every atomic addition.
+    """
     types = []
     for dtype, ndim in parameters:
         scalar = getattr(cuda.types, dtype.name if dtype.kind != "b" else "boolean")
         types.append(cuda.types.Array(scalar, ndim, "C") if ndim else scalar)
-    return cuda.compile_ptx(function, tuple(types), cc=divmod(cc, 10))[0]
+    options = {"cc": divmod(cc, 10), "device": False, "abi": "numba", "output": "ltoir"}
+    return cuda.compile(function, tuple(types), **options)[0]
 
 
-def assemble(ptx: str, cc: int) -> tuple[Binary, str]:
+@contextmanager
+def linked(ir: bytes, cc: int, *more: str) -> Iterator[int]:
+    """A linker that has finished with the kernel, given `more` options."""
+    from cuda.bindings import nvjitlink
+
+    options = [f"-arch=sm_{cc}", "-lto", "-Xptxas=-v", "-no-cache", *more]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, ir, len(ir), "kernel")
+        nvjitlink.complete(linker)
+        yield linker
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def assemble(ir: bytes, cc: int) -> tuple[Binary, str]:
     """Machine code and the assembler's report. A driver refuses PTX from a newer toolkit."""
     from cuda.bindings import nvjitlink
 
-    options = [f"-arch=sm_{cc}", "-Xptxas=-v", "-no-cache"]
-    linker = nvjitlink.create(len(options), options)
-    try:
-        text = ptx.encode() + b"\0"
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
-        nvjitlink.complete(linker)
+    with linked(ir, cc) as linker:
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
         report = bytearray(nvjitlink.get_info_log_size(linker))
         nvjitlink.get_info_log(linker, report)
-    finally:
-        nvjitlink.destroy(linker)
-    (entry,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    (entry,) = re.findall(r"entry function '([\w$]+)'", report.decode())
     return Binary(entry, bytes(cubin)), report.decode()
 
 

@@ -96,7 +96,7 @@ def _function(kernel: Kernel, parameters: list[Parameter], device_id: int) -> An
     gpu.use()  # Numba would make device 0 current in a thread that has no context yet.
     binary = _compiler.cached(
         (kernel.name, parameters, cc),
-        lambda: _compiler.assemble(_compiler.to_ptx(kernel.function, parameters, cc), cc)[0],
+        lambda: _compiler.assemble(_compiler.to_ir(kernel.function, parameters, cc), cc)[0],
     )
     module = cupy.cuda.Module()
     module.load(binary.cubin)

@@ -8,6 +8,7 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+from cuda.bindings import nvjitlink
 
 import fastdl.cuda
 from fastdl.cuda import _compiler, _jit
@@ -31,10 +32,17 @@ def pretend_to_have_a_gpu():
     numba.cuda.dispatcher.get_current_device = lambda: gpu
 
 
+def to_ptx(ir):
+    with _compiler.linked(ir, CC, "-ptx") as linker:
+        text = bytearray(nvjitlink.get_linked_ptx_size(linker))
+        nvjitlink.get_linked_ptx(linker, text)
+    return text.decode()
+
+
 def examine(kernel, real):
     parameters = kernel.parameters(np.dtype(real))
-    ptx = _compiler.to_ptx(kernel.function, parameters, CC)
-    binary, report = _compiler.assemble(ptx, CC)
+    ir = _compiler.to_ir(kernel.function, parameters, CC)
+    ptx, (binary, report) = to_ptx(ir), _compiler.assemble(ir, CC)
     declared = ptx[ptx.index(".entry") :].split(")")[0]
     sent = [[8] * (5 + 2 * ndim) if ndim else [dtype.itemsize] for dtype, ndim in parameters]
     doubles = set(re.findall(r"[\w.]+\.f64[\w.]*", ptx))
