@@ -18,7 +18,7 @@ from tests.support import ROOT
 
 # The project's own options need plugins, and CuPy's deprecations are not this check's business.
 _OPTIONS = ["-o", "addopts=--import-mode=importlib", "-o", "filterwarnings=error"]
-_OPTIONS += ["-W", "ignore::DeprecationWarning", "-q"]
+_OPTIONS += ["-W", "ignore::DeprecationWarning", "-p", "no:benchmark", "-q"]
 
 
 class _Placeholders:

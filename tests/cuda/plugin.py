@@ -15,6 +15,9 @@ _TAKES_A_BACKEND = re.compile(r"def test\w*\([^)]*\bbackend\b")
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", choices=["simulated", "hardware"], help="test the CUDA backend")
+    parser.addoption(
+        "--no-pool", action="store_true", help="allocate each array alone, so that an overrun shows"
+    )
 
 
 def pytest_configure(config):
@@ -31,6 +34,8 @@ def pytest_configure(config):
             fastdl.cuda.xp  # noqa: B018
         except fastdl.cuda.UnavailableError as error:
             raise pytest.UsageError(str(error)) from None
+        if config.option.no_pool:
+            fastdl.cuda.xp.cuda.set_allocator(None)
 
 
 def pytest_ignore_collect(collection_path, config):
