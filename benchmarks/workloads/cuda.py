@@ -117,8 +117,11 @@ def log_cosh(n_samples, n, method):
     samples, formula = normal(n_samples, n), formulas.get(method, first_order)
     points = list(unit_rows(2 if method == "hessian_vector" else 1, n))
     run = partial(getattr(sphere.LogCosh(samples, MU), method), *points)
-    # Copying half of the samples moves as many bytes as reading them all.
-    return case(run, [formula], [samples], points, whole, samples[: n_samples // 2].copy)
+    # Copying half of the samples moves as many bytes as reading them all. An array's own `copy`
+    # reaches only half of the driver's rate.
+    half = fastdl.cuda.xp.empty_like(samples[: n_samples // 2])
+    floor = partial(half.data.copy_from_device_async, samples.data, half.nbytes)
+    return case(run, [formula], [samples], points, whole, floor)
 
 
 def masked_gradient(y, w, a, active):

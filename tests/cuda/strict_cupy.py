@@ -5,6 +5,7 @@ listed here exist, and `test_compile.py` checks each against the real CuPy.
 """
 
 import contextlib
+import ctypes
 import operator
 from collections import Counter
 from functools import partial
@@ -104,7 +105,11 @@ class ndarray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self._values.__array_interface__["data"][0])
+        address = self._values.__array_interface__["data"][0]
+        return SimpleNamespace(
+            ptr=address,
+            copy_from_device_async=lambda source, size: ctypes.memmove(address, source.ptr, size),
+        )
 
     @property
     def __cuda_array_interface__(self):
