@@ -8,8 +8,9 @@ import numpy as np
 
 from fastdl.cuda._errors import explained_memory
 from fastdl.cuda._jit import THREADS, WARPS, blocks_for, kernel
-from fastdl.cuda._runtime import cupy, cupyx, sparse
+from fastdl.cuda._runtime import cuda, cupy, cupyx, sparse
 from fastdl.cuda._warps import (
+    block_sum,
     lane_index,
     larger,
     thread_count,
@@ -34,9 +35,11 @@ xp = cupy
 to_host = cupy.asnumpy
 
 # The entries of a temporary table: enough to fill a GPU, and far below cuBLAS's 32-bit limit.
-BLOCK_ENTRIES = 2**25
+BLOCK_ENTRIES = 2**26
 # The entries that a thread should have, to repay its share of a reduction.
 _RUN = 16
+# So few entries are quicker to fetch than to launch a kernel on.
+_FEW = 512
 
 
 def adopt(array: Any) -> Any:
@@ -76,7 +79,8 @@ def scope() -> Iterator[None]:
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices of the rows, for each of which a table of `width` columns is a modest temporary."""
-    step = max(1, BLOCK_ENTRIES // width)
+    count = -(-n_rows // max(1, BLOCK_ENTRIES // width))
+    step = -(-n_rows // count) if count else 1  # A short last block would leave the GPU idle.
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
@@ -100,10 +104,11 @@ def _largest(entries: Any, partial: Any) -> None:
 
 @explained_memory()
 def largest_magnitude(array: Any, n_jobs: int | None = 1) -> float:
-    blocks = blocks_for(array.size, _RUN * THREADS)
-    partial = cupy.empty(blocks * WARPS, array.dtype)
-    _largest(blocks, array.ravel(), partial)
-    return float(to_host(partial).max(initial=0))
+    if array.size > _FEW:
+        blocks = blocks_for(array.size, _RUN * THREADS)
+        entries, array = array.ravel(), cupy.empty(blocks * WARPS, array.dtype)
+        _largest(blocks, entries, array)
+    return float(np.abs(array.get()).max(initial=0))
 
 
 @kernel("real[:], float64, float64[:]", wide=True)
@@ -126,3 +131,38 @@ def squared_norm(array: Any, scale: float = 1.0) -> Any:
     partial = cupy.empty(blocks * WARPS, np.float64)
     _squares(blocks, array.ravel(), scale, partial)
     return partial.sum()
+
+
+@kernel("real[:, :, :], float64[:, :]", wide=True)
+def _add_up(copies: Any, total: Any) -> None:
+    for entry in range(thread_index(), total.size, thread_count()):
+        row, column = entry // total.shape[1], entry % total.shape[1]
+        value = total[row, column]
+        for copy in range(len(copies)):
+            value += copies[copy, row, column]
+        total[row, column] = value
+
+
+def add_up(copies: Any, total: Any) -> None:
+    """Add each of `copies`, whose rows may be padded, to a float64 `total`."""
+    _add_up(blocks_for(total.size, THREADS), copies, total)
+
+
+@kernel("real[:, :], float64[:]", wide=True)
+def _column_sums(table: Any, out: Any) -> None:
+    room = cuda.shared.array(WARPS, out.dtype)
+    for column in range(cuda.blockIdx.x, len(out), cuda.gridDim.x):
+        total, row = out.dtype.type(0), cuda.threadIdx.x
+        while row < len(table):
+            total += table[row, column]
+            row += THREADS
+        total = block_sum(total, room)
+        if cuda.threadIdx.x == 0:
+            out[column] = total
+
+
+def column_sums(table: Any) -> Any:
+    """The float64 sums down a tall table, for which CuPy takes ten times as long."""
+    out = cupy.empty(table.shape[1])
+    _column_sums(blocks_for(len(out), 1), table, out)
+    return out

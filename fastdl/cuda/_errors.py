@@ -1,7 +1,6 @@
 """What can go wrong with a GPU, each with its remedy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 
 INSTALL = (
     'Run pip install "fastdl-numba[cuda13]", or "fastdl-numba[cuda12]" if nvidia-smi reports '
@@ -17,15 +16,19 @@ def unavailable(cause: str, remedy: str) -> UnavailableError:
     return UnavailableError(f'The CUDA backend {cause}. {remedy}, or pass backend="cpu".')
 
 
-@contextmanager
-def explained_memory() -> Iterator[None]:
+class explained_memory(ContextDecorator):
     """Give the device's out-of-memory error a remedy. It also serves as a decorator."""
-    from cupy.cuda.memory import OutOfMemoryError
 
-    try:
-        yield
-    except OutOfMemoryError as error:
-        raise MemoryError(
-            f"The GPU has too little free memory ({error}). Use float32 or fewer samples, free "
-            'other device arrays, or pass backend="cpu".'
-        ) from None
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, MemoryError):
+            return
+        from cupy.cuda.memory import OutOfMemoryError
+
+        if isinstance(error, OutOfMemoryError):
+            raise MemoryError(
+                f"The GPU has too little free memory ({error}). Use float32 or fewer samples, "
+                'free other device arrays, or pass backend="cpu".'
+            ) from None

@@ -117,7 +117,7 @@ def _fused_pass(lanes: int, items: int) -> Kernel:
 
 
 # Narrow teams share the cost of log cosh among the samples of a warp. Wide ones hold long rows.
-FUSED = {shape: _fused_pass(*shape) for shape in [(2, 4), (8, 4), (8, 16), (32, 16), (32, 32)]}
+FUSED = {shape: _fused_pass(*shape) for shape in [(1, 8), (4, 8), (8, 16), (32, 16), (32, 32)]}
 
 
 @kernel("real[:, :], int64, real, real, real[:, :], real[:, :], real[:, :]")

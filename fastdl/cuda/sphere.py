@@ -6,7 +6,7 @@ import numpy as np
 
 from fastdl._protocols.sphere import LOG_COSH, QUARTIC, SQUARE
 from fastdl.cuda import _sphere_kernels as kernels
-from fastdl.cuda._arrays import asarray, largest_magnitude, row_blocks, squared_norm
+from fastdl.cuda._arrays import asarray, column_sums, largest_magnitude, row_blocks, squared_norm
 from fastdl.cuda._errors import explained_memory
 from fastdl.cuda._jit import THREADS, WARP, WARPS, blocks_for
 from fastdl.cuda._runtime import cupy
@@ -48,16 +48,17 @@ class Passes:
         blocks = blocks_for(self.n_samples, _RUN * THREADS // self._team[0])
         out = cupy.empty((blocks, self._n + 1), dtype)
         each = cupy.empty((2, self.n_samples * (job == HESSIAN)), dtype)
-        vectors = asarray(point), asarray(vector)
-        kernels.FUSED[self._team](blocks, self._samples, *vectors, mu, 1 / mu, job, out, each)
-        return out.sum(axis=0, dtype=np.float64), each
+        point = asarray(point)
+        vector = asarray(vector) if job == HESSIAN_VECTOR else point
+        kernels.FUSED[self._team](blocks, self._samples, point, vector, mu, 1 / mu, job, out, each)
+        return out, each
 
     @explained_memory()
     def _first_order(self, points: Any, vectors: Any, mu: float, job: int) -> Any:
         """For each point, a weighted sum of the samples and then the value: (m, n + 1)."""
         m, n = points.shape
         if self._team and m < _BATCH:
-            rows = [self._fused(points[i], vectors[i], mu, job)[0] for i in range(m)]
+            rows = [column_sums(self._fused(points[i], vectors[i], mu, job)[0]) for i in range(m)]
             return cupy.stack(rows) if m > 1 else rows[0][None]
         sums = cupy.zeros((m, n + 1))
         wanted = {"slopes": job == GRADIENT, "curvatures": job == HESSIAN_VECTOR}

@@ -91,9 +91,9 @@ def test_another_backend_copies_device_arrays_to_the_host():
 
 
 @pytest.mark.parametrize(("fault", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
-@pytest.mark.parametrize("place", [0, 2077, -1])
-def test_a_value_that_is_not_finite_is_found_anywhere(fault, word, place, dtype, both_orders):
-    samples = np.ones((1001, 7), dtype)
+@pytest.mark.parametrize(("rows", "place"), [(1001, 0), (1001, 2077), (1001, -1), (3, -1)])
+def test_a_value_that_is_not_finite_is_found_anywhere(fault, word, rows, place, dtype, both_orders):
+    samples = np.ones((rows, 7), dtype)
     samples.flat[place] = fault
     with pytest.raises(ValueError, match=f"samples contains {word}"):
         LogCosh(cupy.asarray(samples))

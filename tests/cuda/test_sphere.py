@@ -37,7 +37,7 @@ def assert_passes_agree(shape, n_points, dtype, rng):
 
 
 # For each team of threads, more samples than one block takes.
-@pytest.mark.parametrize("shape", [(523, 7), (135, 9), (131, 33), (35, 129), (33, 1021)])
+@pytest.mark.parametrize("shape", [(1031, 7), (263, 9), (131, 33), (35, 129), (33, 1021)])
 def test_fused_pass(shape, dtype, rng, both_orders):
     assert_passes_agree(shape, 1, dtype, rng)
 
