@@ -13,6 +13,7 @@ from fastdl.cuda._jit import THREADS, WARP, WARPS, device
 from fastdl.cuda._runtime import cuda
 
 ALL_LANES = 0xFFFFFFFF
+QUARTER = WARP // 4
 
 
 @device
@@ -58,6 +59,41 @@ def sum_across(value: Any, first: int, stop: int) -> Any:
 def warp_sum(value: Any) -> Any:
     """The sum over a warp, the same in every lane."""
     return sum_across(value, 1, WARP)
+
+
+@device
+def _two_sums(low: Any, high: Any, bit: int) -> Any:
+    """Lanes that differ in `bit` add up `low` in the one without it, and `high` in the other."""
+    kept, given = (high, low) if lane_index() & bit else (low, high)
+    return kept + cuda.shfl_xor_sync(ALL_LANES, given, bit)
+
+
+@device
+def four_sums(a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The warp's sum of `a` in its first quarter, of `b` in the next and so on, in six shuffles."""
+    pair = _two_sums(a, c, 2 * QUARTER), _two_sums(b, d, 2 * QUARTER)
+    return sum_across(_two_sums(pair[0], pair[1], QUARTER), 1, QUARTER)
+
+
+@device
+def from_quarters(value: Any) -> tuple[Any, Any, Any, Any]:
+    """The value of each quarter of the warp, in every lane."""
+    return (
+        cuda.shfl_sync(ALL_LANES, value, 0),
+        cuda.shfl_sync(ALL_LANES, value, QUARTER),
+        cuda.shfl_sync(ALL_LANES, value, 2 * QUARTER),
+        cuda.shfl_sync(ALL_LANES, value, 3 * QUARTER),
+    )
+
+
+@device
+def running_sum(value: Any) -> Any:
+    """The sum over this lane and those before it."""
+    for bit in range(5):
+        before = cuda.shfl_up_sync(ALL_LANES, value, 1 << bit)
+        if lane_index() >= 1 << bit:
+            value += before
+    return value
 
 
 @device

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastdl._protocols.autoencoder import Network, Sums, Supports
 from fastdl.cuda import _autoencoder_kernels as kernels
-from fastdl.cuda._arrays import asarray, row_blocks, scratch_blocks
+from fastdl.cuda._arrays import add_up, asarray, row_blocks, scratch_blocks
+from fastdl.cuda._autoencoder_sparse import OWN, SPARSE_PASSES, USAGE
 from fastdl.cuda._errors import explained_memory
 from fastdl.cuda._jit import WARP, WARPS, blocks_for
 from fastdl.cuda._runtime import cupy, sparse
@@ -14,6 +15,12 @@ from fastdl.cuda._runtime import cupy, sparse
 # The share of active units from which four more matrix products cost less than visiting rows.
 # It is an estimate from the ratio of a GPU's arithmetic to its cache bandwidth.
 _DENSE_SHARE = 0.04
+# Counting the active units makes the host wait, so one count serves so many blocks of rows.
+_RECOUNT = 8
+# The samples that add to one table in their own dtype, before that is added up in float64.
+_RUN = 4096
+# The entries of all such tables at a time, which should stay in the GPU's cache.
+_TABLE_ENTRIES = 2**22
 
 
 class _Model(NamedTuple):
@@ -22,6 +29,8 @@ class _Model(NamedTuple):
     squares: Any
     """Each row's squared norm."""
     terms: Any
+    padded: Any
+    """The weights as the sparse pass takes them."""
 
 
 class _Tables(NamedTuple):
@@ -29,7 +38,8 @@ class _Tables(NamedTuple):
 
     totals: Any
     """The loss and the energy."""
-    usage: Any
+    tallies: Any
+    """(2, h): `USAGE` and `OWN`."""
     gradient: Any
     """Without rows if it is not wanted."""
 
@@ -38,31 +48,50 @@ def _model(weights: Any, network: Network) -> _Model:
     numbers = network.relative_bias, network.scale, network.lambda1, network.lambda2
     flags = network.published, network.mirrored, network.output_relu
     terms = asarray(np.array(numbers + flags), weights.dtype)
-    return _Model(asarray(weights), asarray(network.bias), (weights * weights).sum(axis=1), terms)
+    (h, n), weights = weights.shape, asarray(weights)
+    items = next((each for each in SPARSE_PASSES if n <= each * WARP), 0)
+    padded = cupy.zeros((h, (items or -(-n // WARP)) * WARP), weights.dtype)
+    padded[:, :n] = weights
+    return _Model(weights, asarray(network.bias), (weights * weights).sum(axis=1), terms, padded)
 
 
-def _gate(samples: Any, model: _Model) -> tuple[Any, Any, Any, Any]:
-    """The hidden layer (N, h), the facts of each sample, its count of active units, and those."""
-    hidden = asarray(samples @ model.weights.T)
+def _gate(samples: Any, hidden: Any, model: _Model) -> Any:
+    """See `kernels.gate`. Returns the facts."""
     facts = cupy.empty((len(samples), kernels.N_FACTS), samples.dtype)
+    kernels.gate(blocks_for(len(samples), WARPS), samples, hidden, *model[1:4], facts)
+    return facts
+
+
+def _active(samples: Any, hidden: Any, model: _Model) -> tuple[Any, Any, Any]:
+    """The lists of the units that fire."""
     counts, atoms = cupy.empty(len(samples), np.int64), cupy.empty(hidden.shape, np.int32)
     blocks = blocks_for(len(samples), WARPS)
-    kernels.gate(blocks, samples, hidden, *model[1:], facts, counts, atoms)
-    return hidden, facts, counts, atoms
+    kernels.list_active(blocks, samples, hidden, model.bias, model.terms, counts, atoms)
+    return cupy.arange(0, atoms.size, hidden.shape[1], np.int64), counts, atoms.ravel()
 
 
 def _sparse_pass(samples: Any, lists: Any, model: _Model, residuals: Any, out: _Tables) -> None:
-    n_samples, n = samples.shape
-    spills = n > kernels.SHARED_FEATURES
-    blocks = scratch_blocks(blocks_for(n_samples, WARPS), spills * WARPS * n)
-    scratch = cupy.empty((spills * blocks * WARPS, n), samples.dtype)
-    kernels.sparse_pass(blocks, samples, *lists, *model, scratch, residuals, *out)
+    n_samples, (h, width), dtype = len(samples), model.padded.shape, samples.dtype
+    items = width // WARP if width // WARP in SPARSE_PASSES else 0
+    step = _RUN * max(1, _TABLE_ENTRIES // (h * width))
+    for start in range(0, n_samples, step):
+        rows, count = slice(start, start + step), min(step, n_samples - start)
+        blocks = scratch_blocks(blocks_for(count, WARPS), 0 if items else WARPS * 2 * width)
+        scratch = cupy.empty((0 if items else blocks * WARPS, 2, width), dtype)
+        tallies = cupy.zeros((-(-count // _RUN), 2, h), dtype)
+        gradient = cupy.zeros((len(tallies), len(out.gradient), width), dtype)
+        inputs = samples[rows], lists[0][rows], lists[1][rows], lists[2], model.padded, *model[1:4]
+        outputs = residuals[rows], out.totals, tallies, gradient
+        SPARSE_PASSES[items](blocks, *inputs, scratch, *outputs)
+        add_up(tallies, out.tallies)
+        add_up(gradient, out.gradient)
 
 
 def _dense_pass(
-    samples: Any, hidden: Any, facts: Any, model: _Model, residuals: Any, out: _Tables, exact: bool
+    samples: Any, hidden: Any, model: _Model, residuals: Any, out: _Tables, exact: bool
 ) -> None:
-    (n_samples, h), (weights, bias, _, terms), gradient = hidden.shape, model, out.gradient
+    (n_samples, h), (weights, bias, _, terms, _), gradient = hidden.shape, model, out.gradient
+    facts = _gate(samples, hidden, model)
     errors = asarray(hidden @ weights)
     blocks = blocks_for(n_samples, WARPS)
     kernels.dense_residuals(blocks, samples, errors, terms, facts, residuals, out.totals)
@@ -70,13 +99,11 @@ def _dense_pass(
         of_y = asarray(errors @ weights.T)
     else:
         of_y = cupy.empty((n_samples if len(gradient) else 0, h), hidden.dtype)
-    own = cupy.zeros(h)
     blocks = blocks_for(-(-h // WARP) * -(-n_samples // kernels.STRIP), WARPS)
-    kernels.dense_backward(blocks, hidden, bias, terms, facts, of_y, out.usage, own)
+    kernels.dense_backward(blocks, hidden, bias, terms, facts, of_y, *out.tallies)
     if len(gradient):
         gradient += hidden.T @ errors
         gradient += of_y.T @ samples
-        gradient += own[:, None] * weights
 
 
 class Passes:
@@ -95,26 +122,33 @@ class Passes:
 
     def _run(self, weights: Any, network: Network, gradient: bool, residuals: Any) -> _Tables:
         model, (h, n) = _model(weights, network), weights.shape
-        out = _Tables(cupy.zeros(2), cupy.zeros(h), cupy.zeros((h * gradient, n)))
+        out = _Tables(cupy.zeros(2), cupy.zeros((2, h)), cupy.zeros((h * gradient, n)))
         if self._lists is not None:
             _sparse_pass(self._samples, self._lists, model, residuals, out)
             return out
-        for rows in row_blocks(len(self._samples), max(h, n)):
+        for index, rows in enumerate(row_blocks(len(self._samples), max(h, n))):
             samples = self._samples[rows]
-            hidden, facts, counts, atoms = _gate(samples, model)
-            if int(counts.sum()) > _DENSE_SHARE * hidden.size:
-                exact = not network.published
-                _dense_pass(samples, hidden, facts, model, residuals[rows], out, exact)
+            hidden = asarray(samples @ model.weights.T)
+            if index % _RECOUNT == 0:
+                lists = _active(samples, hidden, model)
+                dense = int(lists[1].sum()) > _DENSE_SHARE * hidden.size
+            elif not dense:
+                lists = _active(samples, hidden, model)
+            if dense:
+                _dense_pass(samples, hidden, model, residuals[rows], out, not network.published)
             else:
-                lists = cupy.arange(0, atoms.size, h, np.int64), counts, atoms.ravel()
                 _sparse_pass(samples, lists, model, residuals[rows], out)
         return out
 
     @explained_memory()
     def sums(self, weights: Any, network: Network, *, gradient: bool = True) -> Sums:
-        out = self._run(weights, network, gradient, cupy.empty((0, 0), weights.dtype))
-        loss, energy = out.totals.tolist()
-        return Sums(loss, energy, out.usage, out.gradient if gradient else None)
+        totals, tallies, table = self._run(
+            weights, network, gradient, cupy.empty((0, 0), weights.dtype)
+        )
+        if gradient:
+            table += tallies[OWN][:, None] * weights
+        loss, energy = totals.tolist()
+        return Sums(loss, energy, tallies[USAGE], table if gradient else None)
 
     @explained_memory()
     def residuals(self, weights: Any, network: Network) -> Any:
@@ -127,11 +161,12 @@ class Passes:
         model, (h, n), n_samples = _model(weights, network), weights.shape, len(self._samples)
         values, indices, sizes = [], [], [cupy.zeros(1, np.int64)]
         for rows in row_blocks(n_samples, max(h, n)):
-            hidden, _, counts, atoms = _gate(self._samples[rows], model)
-            owners, places = cupy.nonzero(cupy.arange(h) < counts[:, None])
-            indices.append(atoms[owners, places])
-            values.append(hidden[owners, indices[-1]])
-            sizes.append(counts)
+            hidden = asarray(self._samples[rows] @ model.weights.T)
+            _gate(self._samples[rows], hidden, model)
+            owners, units = cupy.nonzero(hidden)
+            indices.append(units.astype(np.int32))
+            values.append(hidden[owners, units])
+            sizes.append(cupy.count_nonzero(hidden, axis=1))
         indptr = cupy.concatenate(sizes).cumsum()
         if int(indptr[-1]) < 2**31:  # The indices would otherwise be widened too.
             indptr = indptr.astype(np.int32)

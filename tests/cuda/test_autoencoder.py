@@ -80,9 +80,19 @@ def test_more_active_units_than_lanes(route, rng):
     assert_passes_agree((2, 3, 70), np.float64, route, rng, bias=-9)
 
 
-@pytest.mark.parametrize("n", [384, 385])
-def test_residuals_past_shared_memory(n, route, dtype, rng, small_blocks):
+@pytest.mark.parametrize("n", [64, 65, 256, 257])
+def test_rows_that_fill_the_registers_or_outgrow_them(n, route, dtype, rng, small_blocks):
     assert_passes_agree((6, n, 3), dtype, route, rng, bias=0)
+
+
+def test_across_copies_of_the_tables(route, dtype, rng, monkeypatch):
+    monkeypatch.setattr(autoencoder, "_RUN", 3)
+    monkeypatch.setattr(autoencoder, "_TABLE_ENTRIES", 1000)
+    assert_passes_agree((20, 3, 5), dtype, route, rng, bias=0)
+
+
+def test_one_count_of_the_active_units_serves_several_blocks(route, rng, small_blocks):
+    assert_passes_agree((11, 3, 300), np.float64, route, rng, bias=2)
 
 
 def assert_decompositions_agree(sizes, n, h, dtype, published, rng):
@@ -99,11 +109,11 @@ def assert_decompositions_agree(sizes, n, h, dtype, published, rng):
 
 @pytest.mark.parametrize("published", [False, True])
 def test_decomposition_across_blocks(published, dtype, rng, both_orders, both_decompositions):
-    assert_decompositions_agree([5, 0, 1, 6, 2, 3, 4], 35, 9, dtype, published, rng)
+    assert_decompositions_agree([5, 0, 1, 6, 2, 3, 4] * 2, 35, 9, dtype, published, rng)
 
 
 def test_decomposition_past_shared_memory(rng, both_orders, both_decompositions, small_blocks):
-    assert_decompositions_agree([21, 20, 2], 3, 23, np.float64, False, rng)
+    assert_decompositions_agree([22, 21, 2], 3, 23, np.float64, False, rng)
 
 
 def test_device_arguments_give_device_results(rng):
