@@ -16,8 +16,10 @@ from fastdl.cuda._coding_state import (
     N_COUNTS,
     N_STATE,
     NORM,
+    PROMISE,
     SIZE,
     STEPS,
+    WORTHWHILE,
     Method,
     Slot,
     Tables,
@@ -60,6 +62,7 @@ def _begin(method: Method, tables: Tables, slot: Slot, facts: Any) -> None:
         slot.counts[i] = 0
     slot.state[NORM] = real(math.sqrt(facts[ERROR]))
     slot.state[LENIENCY], slot.state[FALL] = real(1), real(math.inf)
+    slot.state[PROMISE] = slot.state[WORTHWHILE] = real(0)
     if method.plain and not len(slot.seen):
         return
     cuda.syncwarp()
@@ -112,17 +115,17 @@ def _coder(kind: int) -> Kernel:
 
     @device
     def solve(method: Method, tables: Tables, fixed: Any, room: Any, spare: Any, facts: Any) -> Any:
-        """Step to the code. Returns the last status, the squared error, and the room in use."""
+        """Step to the code. Returns the last status, and the room in use."""
         _begin(method, tables, _slot(fixed, room), facts)
         tolerance, error, real = facts[TOLERANCE], facts[ERROR], facts.dtype.type
         status = CONTINUE if error > tolerance else DONE
         while True:
             slot = _slot(fixed, room)
             size = slot.counts[SIZE]
-            if status == DONE or not tables.has_gram or (size > 0 and tolerance > real(0)):
+            if status == CONTINUE and (not tables.has_gram or (size > 0 and tolerance > real(0))):
                 error = update_residual(tables, slot)
             if status != CONTINUE or (method.greedy and error <= tolerance):
-                return status, error, room
+                return status, room
             if size == len(slot.support) and size < method.capacity:
                 active.copy_over(slot.support, slot.table, spare[0], spare[1])
                 room = spare
@@ -157,7 +160,7 @@ def _coder(kind: int) -> Kernel:
         values: Any,
         tallies: Any,
     ) -> None:
-        """Code each sample into its row of `indices` and `values`, and put its error in `facts`.
+        """Code each sample into its row of `indices` and `values`.
 
         The scratch arrays have an entry for each warp: `work` as in `Slot`, `lists` (2, capacity)
         for the released atoms and a long code's support, and `spare_tables` for its table.
@@ -172,11 +175,11 @@ def _coder(kind: int) -> Kernel:
         for i in range(me, len(samples), warp_count()):
             fixed = samples[i], seen[i], initial[i], work[me], lists[me, 0], counts, state
             room, spare = (supports[here], shared_tables[here]), (lists[me, 1], spare_tables[me])
-            status, error, room = solve(method, tables, fixed, room, spare, facts[i])
+            status, room = solve(method, tables, fixed, room, spare, facts[i])
             slot = _slot(fixed, room)
             length = _write_code(method, tables, slot, facts[i, UNSCALE], indices[i], values[i])
             if lane_index() == 0:
-                lengths[i], facts[i, ERROR] = length, error
+                lengths[i] = length
                 if status == FULL or is_inexact(method, slot):
                     cuda.atomic.add(tallies, N_FULL if status == FULL else N_INEXACT, 1)
 

@@ -28,13 +28,16 @@ CORRELATIONS, BARS, LAST_KNOT, RESIDUAL = range(4)
 N_WORK = 4
 # The entries of `Slot.counts`. SIZE is how many atoms are active.
 SIZE, N_RELEASED, STEPS, REPAIRS = range(4)
-N_COUNTS = 4
+FAVOURITE = 4  # The best of this lane's atoms in the last scan.
+N_COUNTS = 5
 # The entries of `Slot.state`.
 NORM = 0
 LENIENCY = 1  # How many times the usual rounding error is tolerated.
 FALL = 2  # The last atom's weight times its distance from the others.
 LEVEL = 3  # LARS only: the active correlations at the last knot.
-N_STATE = 4
+PROMISE = 4  # By how much the lane's favourite cleared its bar then.
+WORTHWHILE = 5  # The lasso only: the excess for which an atom may enter without a new scan.
+N_STATE = 6
 
 
 class Tables(NamedTuple):
@@ -136,6 +139,19 @@ def cross_products(tables: Tables, slot: Slot, atom: int, gain: Any) -> None:
             i += WARP
     else:
         _products(tables, slot, tables.atoms[atom], gain, CROSS)
+
+
+@device
+def correlation_of(tables: Tables, slot: Slot, atom: int) -> Any:
+    """One atom's product with the residual, which without a Gram matrix must be up to date."""
+    if not tables.has_gram:
+        product = _observed_dot(slot, slot.work[RESIDUAL], tables.atoms[atom])
+        return product * slot.initial[atom] if len(slot.seen) else product
+    fitted, i = slot.table.dtype.type(0), lane_index()
+    while i < slot.counts[SIZE]:
+        fitted += slot.table[WEIGHT, i] * tables.matrix[slot.support[i], atom]
+        i += WARP
+    return slot.initial[atom] - warp_sum(fitted)
 
 
 @device
@@ -266,6 +282,7 @@ def scan(method: Method, tables: Tables, slot: Slot, noise: Any) -> tuple[int, A
         best = _better(method, slot, noise, h, best, j + 3 * WARP, d)
         j += TILE * WARP
     cuda.syncwarp()
+    slot.state[PROMISE], slot.counts[FAVOURITE] = best[0], best[1]
     atom, score = first_best(best[0], best[1])
     correlation = cuda.shfl_sync(ALL_LANES, best[2], atom & (WARP - 1))
     return atom, abs(correlation) if method.order_recursive and atom >= 0 else score, correlation

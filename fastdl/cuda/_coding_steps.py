@@ -12,17 +12,21 @@ from fastdl.cuda._coding_state import (
     BARS,
     CORRELATIONS,
     FALL,
+    FAVOURITE,
     LAST_KNOT,
     LENIENCY,
     LEVEL,
     N_RELEASED,
     NORM,
+    PROMISE,
     REPAIRS,
     SIZE,
     STEPS,
+    WORTHWHILE,
     Method,
     Slot,
     Tables,
+    correlation_of,
     cross_products,
     first_best,
     project,
@@ -34,6 +38,10 @@ from fastdl.cuda._runtime import cuda
 from fastdl.cuda._warps import lane_index, warp_max
 
 CONTINUE, DONE, FULL = range(3)
+# After a scan of the lasso, the runners-up enter too while they keep this share of the best excess.
+_SHARE = 0.4
+# An excess of so many rounding errors needs no check of the weights, and so no fresh correlations.
+_ROUGH = 1000
 
 
 @device
@@ -171,15 +179,35 @@ def _readmit(slot: Slot, noise: Any) -> int:
 
 
 @device
+def _next_atom(method: Method, tables: Tables, slot: Slot, noise: Any) -> tuple[int, Any, Any]:
+    """As `scan`. But the lasso's optimum is the same in any order, so a runner-up may do."""
+    if method.greedy:
+        return scan(method, tables, slot, noise)
+    state, real = slot.state, slot.table.dtype.type
+    least = max(state[WORTHWHILE], real(_ROUGH) * noise)
+    atom, excess = first_best(state[PROMISE], slot.counts[FAVOURITE])
+    correlation = real(0)
+    if excess > least:
+        correlation = correlation_of(tables, slot, atom)
+        excess = (correlation if method.positive else abs(correlation)) - slot.work[BARS, atom]
+    if not excess > least:
+        atom, excess, correlation = scan(method, tables, slot, noise)
+        state[WORTHWHILE] = real(_SHARE) * excess
+    if atom == slot.counts[FAVOURITE]:
+        state[PROMISE] = real(0)
+    return atom, excess, correlation
+
+
+@device
 def pursuit_step(method: Method, tables: Tables, slot: Slot) -> int:
     """A step of OMP or of the lasso."""
     real, size, noise = slot.table.dtype.type, slot.counts[SIZE], _noise(method, slot)
-    atom, excess, correlation = scan(method, tables, slot, noise)
+    atom, excess, correlation = _next_atom(method, tables, slot, noise)
     again = _readmit(slot, noise) if method.greedy and method.positive else -1
     if again >= 0:
         atom = again
         excess = correlation = slot.work[CORRELATIONS, atom]
-    fine = not method.greedy and excess < real(1000) * noise
+    fine = not method.greedy and excess < real(_ROUGH) * noise
     if fine and _drift(tables, slot) > max(noise, excess / real(4)):
         _repair(slot)
         return CONTINUE

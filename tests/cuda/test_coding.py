@@ -145,6 +145,18 @@ def outcomes_of(name, monkeypatch):
     return outcomes
 
 
+@pytest.mark.parametrize("path", ["Gram", "masked"])
+def test_the_lasso_takes_several_atoms_from_one_scan(path, watched, rng, monkeypatch):
+    scans, dictionary = (
+        outcomes_of("scan", monkeypatch),
+        np.eye(40) + rng.normal(size=(40, 40)) / 50,
+    )
+    sample, mask = dictionary[:10].sum(axis=0)[None], np.arange(40) < 38
+    method = partial(fastdl.lasso, alpha=0.2, mask=mask if path == "masked" else None)
+    assert assert_matches(method, sample, dictionary).nnz == 10
+    assert 0 < len(scans) <= 4 * 32  # Every lane makes the call.
+
+
 def test_drifting_weights_are_repaired(watched, monkeypatch):
     repairs = outcomes_of("_repair", monkeypatch)
     for seed in (6, 8, 12):
