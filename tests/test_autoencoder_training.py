@@ -113,6 +113,13 @@ def test_bad_arguments_are_refused_by_name(options):
         train(**{"samples": np.eye(3), "n_atoms": 2} | options)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_error_buys_no_trade(seed):
+    gains = np.random.default_rng(seed).random((6, 40), np.float32)
+    atoms, _ = reseeding.trades(reference, np.full(6, 1e-11), gains)
+    assert atoms.tolist() == [0]  # The first candidate serves every residual.
+
+
 def test_trades_spare_a_rare_atom_and_count_each_residual_once():
     atoms, energy = np.eye(4)[[0, 1, 0]] * [[1], [1], [-1]], np.array([50.0, 9, 60])
     residuals = np.eye(4)[[2, 2, 3, 3]] * [[4], [-4], [2], [2]]

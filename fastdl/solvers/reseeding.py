@@ -73,7 +73,7 @@ def trades(backend: Backend, costs: Array, gains: Array) -> tuple[Array, Array]:
     totals, weakest, chosen = gains.sum(axis=1), np.argsort(costs, kind="stable"), []
     for atom in weakest[: len(totals)]:
         best = totals.argmax()
-        if totals[best] <= costs[atom]:
+        if gains[best].sum() <= costs[atom]:  # A total that is used up keeps its rounding error.
             break
         chosen.append(best)
         served = np.flatnonzero(gains[best])
