@@ -9,7 +9,10 @@ Both classes take the means ``f = μ log cosh(zᵢ / μ)``, ``slopes = tanh(zᵢ
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastdl._protocols import Array
+from fastdl._validation import on_host
 
 # The least curvature that a model may claim, so that its step descends and stays short.
 _CURVATURE_FLOOR = 0.05
@@ -34,9 +37,9 @@ def norms(xp: Any, rows: Array) -> Array:
 
 
 def polar(xp: Any, matrix: Array) -> Array:
-    """The nearest orthogonal matrix."""
-    left, _, right = xp.linalg.svd(matrix)
-    return left.dot(right)
+    """The nearest orthogonal matrix. A GPU would take several times as long as the host."""
+    left, _, right = np.linalg.svd(on_host(matrix))
+    return xp.asarray(left.dot(right))
 
 
 class Spheres:

@@ -68,28 +68,32 @@ class Whitened:
 def whiten(
     passes: Passes, backend: Backend, n: int, dtype: np.dtype, largest: float, limit: int
 ) -> Whitened:
-    """Whiten the samples' span, or its `limit` leading directions. The atoms are orthogonal."""
-    xp = backend.xp
+    """Whiten the samples' span, or its `limit` leading directions. The atoms are orthogonal.
+
+    The host factorises, so that the axes' signs, and so a seed's start, are the same on a GPU.
+    """
 
     def covariance(rows: Array) -> Array:
-        return passes.moments(rows / largest, SQUARE, False)[1] / passes.n_samples
+        sums = passes.moments(backend.asarray(rows / largest), SQUARE, False)[1]
+        return backend.to_host(sums) / passes.n_samples
 
     # Balanced columns keep the features' units out of the decision on rank.
-    gram = covariance(xp.eye(n))
-    sizes = xp.sqrt(gram.diagonal())
-    weights = (sizes > 1e-14 * sizes.max()) / xp.maximum(sizes, 1e-300)
-    squares, axes = xp.linalg.eigh(weights[:, None] * gram * weights)
-    spreads, axes = xp.sqrt(xp.maximum(squares, 1e-12 * squares[-1])), axes.T
+    gram = covariance(np.eye(n))
+    sizes = np.sqrt(gram.diagonal())
+    weights = (sizes > 1e-14 * sizes.max()) / np.maximum(sizes, 1e-300)
+    squares, axes = np.linalg.eigh(weights[:, None] * gram * weights)
+    spreads, axes = np.sqrt(np.maximum(squares, 1e-12 * squares[-1])), axes.T
     if float(squares[0] / squares[-1]) < 1e-8:
         # A covariance resolves only half the digits. A second, of nearly white data, has the rest.
-        squares, turn = xp.linalg.eigh(covariance(axes * weights / spreads[:, None]))
-        root = xp.sqrt(xp.maximum(squares, 0))[:, None] * turn.T
-        _, spreads, axes = xp.linalg.svd((root * spreads) @ axes)
+        squares, turn = np.linalg.eigh(covariance(axes * weights / spreads[:, None]))
+        root = np.sqrt(np.maximum(squares, 0))[:, None] * turn.T
+        _, spreads, axes = np.linalg.svd((root * spreads) @ axes)
     kept = spreads > _RANK_TOLERANCE[dtype.itemsize] * spreads.max()
     spreads, axes = spreads[kept, None], axes[kept]
 
     atoms = spreads * axes * sizes
-    turn = xp.linalg.svd(atoms, full_matrices=False)[0].T[:limit]
+    turn = np.linalg.svd(atoms, full_matrices=False)[0].T[:limit]
     filters = turn @ (axes * weights / spreads)
-    condition = float(norms(xp, filters * sizes).max())
-    return Whitened(passes, backend, filters, turn @ atoms, largest, condition)
+    condition = float(norms(np, filters * sizes).max())
+    filters, atoms = backend.asarray(filters), backend.asarray(turn @ atoms)
+    return Whitened(passes, backend, filters, atoms, largest, condition)
