@@ -11,6 +11,7 @@ from fastdl._protocols.autoencoder import Network, Passes
 from fastdl._results import Monitor
 from fastdl.solvers import minibatches, reseeding
 from fastdl.solvers.resuming import Resumable
+from fastdl.solvers.rows import dots
 
 # How much of the last mean gradient each optimiser keeps.
 MOMENTUM = {"adam": 0.7, "rmsprop": 0.0}
@@ -119,13 +120,9 @@ def start(xp: Any, weights: Array, scale: float, seed: int) -> State:
     return State(weights, zeros, zeros, age, weights, zeros, xp.zeros(len(weights)), scale, seed)
 
 
-def _row_dots(xp: Any, left: Array, right: Array) -> Array:
-    return xp.einsum("ij,ij->i", left, right)[:, None]
-
-
 def _descend(xp: Any, state: State, problem: Problem, gradient: Array, share: float) -> None:
     weights, kept = state.weights, MOMENTUM[problem.optimizer]
-    gradient -= _row_dots(xp, gradient, weights) * weights
+    gradient -= dots(gradient, weights) * weights
     state.age = state.age + 1
     state.mean = kept * state.mean + (1 - kept) * gradient
     state.square = _SQUARES_KEPT * state.square + (1 - _SQUARES_KEPT) * gradient * gradient
@@ -133,7 +130,7 @@ def _descend(xp: Any, state: State, problem: Problem, gradient: Array, share: fl
     rate = problem.learning_rate * state.heat * math.sqrt(share / weights.shape[1])
     rates = rate * xp.sqrt(1 - _SQUARES_KEPT**state.age) / (1 - kept**state.age)
     weights = weights - rates * state.mean / (xp.sqrt(state.square) + 1e-18)
-    state.weights = weights / xp.sqrt(_row_dots(xp, weights, weights))
+    state.weights = weights / xp.sqrt(dots(weights, weights))
 
 
 def _caught(xp: Any, directions: Array, problem: Problem, state: State) -> Array:
@@ -153,9 +150,9 @@ def _trades(backend: Backend, batch: Passes, problem: Problem, state: State) -> 
     missed = -batch.residuals(state.weights, network)
     output = batch.residuals(state.weights, replace(network, scale=0.0))
     targets, tiny = missed + output, np.finfo(missed.dtype).tiny
-    sizes, norms = (xp.sqrt(_row_dots(xp, rows, rows)) for rows in (targets, missed))
+    sizes, norms = (xp.sqrt(dots(rows, rows)) for rows in (targets, missed))
     # In a small batch, residuals that agree by chance would seem to speak for many samples.
-    total = _row_dots(xp, output, output).sum() * max(problem.usual_batch / len(output), 1)
+    total = dots(output, output).sum() * max(problem.usual_batch / len(output), 1)
     # The whole round's usage shares that out, because a rare unit may not fire on one batch.
     energy = state.usage * (_PRICE * total / xp.maximum(state.usage.sum(), 1))
     energy *= ~_caught(xp, targets / xp.maximum(sizes, tiny), problem, state)
@@ -196,9 +193,9 @@ def _end_round(backend: Backend, batch: Passes, problem: Problem, state: State) 
     xp, drift = backend.xp, state.weights - state.anchor
     searching = state.n_rounds < _RESEEDING_ROUNDS
     reseeded = _reseed(backend, batch, problem, state) if problem.reseed and searching else 0
-    travel = math.sqrt(float(_row_dots(xp, drift, drift).max()))
+    travel = math.sqrt(float(dots(drift, drift).max()))
     # Weights that jitter about a minimum undo in one round what they did in the one before.
-    jitter = state.n_rounds >= _HOT_ROUNDS and float(_row_dots(xp, drift, state.drift).sum()) <= 0
+    jitter = state.n_rounds >= _HOT_ROUNDS and float(dots(drift, state.drift).sum()) <= 0
     error = state.round_loss / state.round_energy if state.round_energy else 0.0
     if searching:
         cool = jitter and not reseeded and travel <= _TRAVEL

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastdl._protocols import Array, Backend
+from fastdl.solvers.rows import dots
 
 MAX_CANDIDATES = 256
 _BLOCK_ENTRIES = 2**22
@@ -60,7 +61,7 @@ def gains(xp: Any, candidates: Array, residuals: Array, shrink: Any, *, signed: 
     """
     weights = candidates @ residuals.T
     weights = xp.abs(weights) if signed else xp.maximum(weights, 0)
-    helped = weights**2 > _ALIGNED * xp.einsum("ij,ij->i", residuals, residuals)
+    helped = weights**2 > _ALIGNED * dots(residuals, residuals).T
     removed = xp.maximum(weights - shrink, 0) ** 2 * helped
     own = xp.arange(len(candidates))
     removed[own, own] *= _OWN_SHARE

@@ -17,6 +17,7 @@ from fastdl.solvers.learning.exchange import exchange
 from fastdl.solvers.learning.shear import straighten
 from fastdl.solvers.learning.state import ROUND, Problem, State, draw, scale_for
 from fastdl.solvers.learning.update import update
+from fastdl.solvers.rows import dots
 
 # The codes will follow the atoms, so the best move for fixed codes falls short. Codes that are
 # short beside the features can follow only a little, and a longer move would only add noise.
@@ -100,7 +101,7 @@ def _loss(fit: Fit, rule: Omp | Lasso, state: State) -> float:
 def _end_round(xp: Any, state: State, whole_loss: float | None) -> float:
     """Begin the next round. Returns the `Report.change` of this one."""
     moved = state.dictionary - state.anchor
-    shift = float(xp.einsum("ij,ij->i", moved, moved) @ state.energy)
+    shift = float(dots(moved, moved)[:, 0] @ state.energy)
     size = 2 * state.round_loss + _EXACT_FIT * len(moved) * float(
         xp.sort(state.energy)[len(moved) // 2]
     )

@@ -8,6 +8,7 @@ from fastdl._protocols.learning import Fit, Passes
 from fastdl.solvers import reseeding
 from fastdl.solvers.learning.state import ROUND, Problem, State, draw
 from fastdl.solvers.learning.update import unit_rows
+from fastdl.solvers.rows import dots
 
 # After this progress a trade must gain ever more, so that trading ends on data of any kind.
 _FREE_TRADE = 60
@@ -53,5 +54,5 @@ def _gains(xp: Any, candidates: Array, residuals: Array, problem: Problem, scale
     gains = reseeding.gains(xp, candidates, residuals, shrink, signed=not rule.positive)
     if isinstance(rule, Lasso):
         return gains / (1 + rule.l2)
-    squares = xp.einsum("ij,ij->i", residuals, residuals)
+    squares = dots(residuals, residuals)[:, 0]
     return gains * (squares > min(rule.tol * scale * scale, limit))

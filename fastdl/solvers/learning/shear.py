@@ -13,6 +13,7 @@ from fastdl._protocols.learning import Fit, Passes
 from fastdl.solvers.learning.state import Problem, State
 from fastdl.solvers.learning.update import unit_rows
 from fastdl.solvers.reseeding import blocks
+from fastdl.solvers.rows import dots
 
 _LEAST_SLOPE = 0.3
 # The partner must explain this much of an atom's company, or it is not worth a trial.
@@ -73,5 +74,5 @@ def _steepest_slopes(xp: Any, fit: Fit, atoms: Array) -> tuple[Array, Array]:
         slopes = xp.abs(company[rows] @ atoms.T)
         xp.fill_diagonal(slopes[:, rows], 0)
         partners[rows] = slopes.argmax(axis=1)
-    slopes = xp.einsum("ij,ij->i", company, atoms[partners])
-    return partners, slopes * (slopes**2 > _LEAST_SHARE * xp.einsum("ij,ij->i", company, company))
+    slopes = dots(company, atoms[partners])[:, 0]
+    return partners, slopes * (slopes**2 > _LEAST_SHARE * dots(company, company)[:, 0])

@@ -15,6 +15,7 @@ import numpy as np
 
 from fastdl._protocols import Array
 from fastdl._protocols.learning import Fit
+from fastdl.solvers.rows import dots
 
 _MAX_STEPS = 8
 # Of the squared gradient. The codes change next, so more accuracy would be wasted.
@@ -26,13 +27,9 @@ _LEAST_CURVATURE = {size: float(np.finfo(f"f{size}").tiny) ** 0.5 for size in (4
 
 def unit_rows(xp: Any, rows: Array, fallback: Array) -> Array:
     """`rows` at unit norm, with `fallback` in the place of any that is zero."""
-    norms = xp.sqrt(_dots(xp, rows, rows))
+    norms = xp.sqrt(dots(rows, rows))
     zero = norms == 0
     return xp.where(zero, fallback, rows / (norms + zero))
-
-
-def _dots(xp: Any, left: Array, right: Array) -> Array:
-    return xp.einsum("ij,ij->i", left, right)[:, None]
 
 
 def update(
@@ -41,7 +38,7 @@ def update(
     """The atoms after `relaxation` times the best move, and `memory` with this batch added."""
     sums = fit.sums
     # Under a penalty the residual pulls each atom outwards, which stiffens it against turning.
-    outward = _dots(xp, sums.pull, atoms)
+    outward = dots(sums.pull, atoms)
     memory = memory + xp.maximum(outward, 0)
     damping = memory
     if sums.curvature.shape[1] > 1:
@@ -59,13 +56,13 @@ def update(
     if positive:
         moved = unit_rows(xp, xp.maximum(moved, 0), atoms)
     else:  # A move along the sphere only lengthens an atom.
-        moved /= xp.sqrt(_dots(xp, moved, moved))
+        moved /= xp.sqrt(dots(moved, moved))
     return moved, memory + sums.curvature
 
 
 def _flatten(xp: Any, rows: Array, atoms: Array) -> None:
     """Project each row onto its atom's tangent plane."""
-    rows -= _dots(xp, rows, atoms) * atoms
+    rows -= dots(rows, atoms) * atoms
 
 
 def _steps(
