@@ -13,8 +13,9 @@ from fastdl.cuda._jit import WARP, WARPS, blocks_for
 from fastdl.cuda._runtime import cupy, sparse
 
 # The share of active units from which four more matrix products cost less than visiting rows.
-# It is an estimate from the ratio of a GPU's arithmetic to its cache bandwidth.
-_DENSE_SHARE = 0.04
+_DENSE_SHARE = 0.12
+# Rows too long for the registers cost this many times as much to visit.
+_LONG_ROWS = 5
 # Counting the active units makes the host wait, so one count serves so many blocks of rows.
 _RECOUNT = 8
 # The samples that add to one table in their own dtype, before that is added up in float64.
@@ -131,7 +132,8 @@ class Passes:
             hidden = asarray(samples @ model.weights.T)
             if index % _RECOUNT == 0:
                 lists = _active(samples, hidden, model)
-                dense = int(lists[1].sum()) > _DENSE_SHARE * hidden.size
+                cost = 1 if n <= max(SPARSE_PASSES) * WARP else _LONG_ROWS
+                dense = cost * int(lists[1].sum()) > _DENSE_SHARE * hidden.size
             elif not dense:
                 lists = _active(samples, hidden, model)
             if dense:

@@ -20,7 +20,7 @@ FLAGS = "published", "mirrored", "output_relu"
 
 @pytest.fixture(params=["sparse", "dense", "proxy"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(autoencoder, "_DENSE_SHARE", 1 if request.param == "sparse" else -1)
+    monkeypatch.setattr(autoencoder, "_DENSE_SHARE", 9 if request.param == "sparse" else -1)
     return request.param
 
 
