@@ -39,7 +39,7 @@ BLOCK_ENTRIES = 2**26
 # The entries that a thread should have, to repay its share of a reduction.
 _RUN = 16
 # So few entries are quicker to fetch than to launch a kernel on.
-_FEW = 512
+_FEW = 2**14
 
 
 def adopt(array: Any) -> Any:

@@ -99,10 +99,10 @@ def shrink(values: Any, alpha: Any, positive: int, lengths: Any, indices: Any) -
 
 
 @kernel("real[:, :], int32[:, :], int64[:], real[:], int32[:]")
-def pack(values: Any, indices: Any, ends: Any, to_values: Any, to_indices: Any) -> None:
-    """Join the rows' fronts, so that row i ends at ``ends[i]``."""
-    for i in range(warp_index(), len(ends), warp_count()):
-        start = ends[i - 1] if i else 0
-        for place in range(lane_index(), ends[i] - start, WARP):
+def pack(values: Any, indices: Any, indptr: Any, to_values: Any, to_indices: Any) -> None:
+    """Join the rows' fronts, so that row i starts at ``indptr[i]``."""
+    for i in range(warp_index(), len(values), warp_count()):
+        start = indptr[i]
+        for place in range(lane_index(), indptr[i + 1] - start, WARP):
             to_values[start + place] = values[i, place]
             to_indices[start + place] = indices[i, place]

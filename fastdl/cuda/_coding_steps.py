@@ -39,7 +39,7 @@ from fastdl.cuda._warps import lane_index, warp_max
 
 CONTINUE, DONE, FULL = range(3)
 # After a scan of the lasso, the runners-up enter too while they keep this share of the best excess.
-_SHARE = 0.4
+_SHARE = 0.25
 # An excess of so many rounding errors needs no check of the weights, and so no fresh correlations.
 _ROUGH = 1000
 

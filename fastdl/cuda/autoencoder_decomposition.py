@@ -239,8 +239,9 @@ class Passes:
         self._weights = weights
         self._starts = asarray(supports.starts, np.int64)
         self._atoms = asarray(supports.atoms, np.int32)
-        sizes = supports.starts[1:] - supports.starts[:-1]
-        self._largest, n_pairs, h = int(sizes.max()), int((sizes * sizes).sum()), len(weights)
+        self._largest = int((supports.starts[1:] - supports.starts[:-1]).max())
+        # Uneven supports have more pairs of atoms than this.
+        n_pairs, h = len(self._atoms) ** 2 / (len(self._starts) - 1), len(weights)
         self._tabled = h * h <= min(BLOCK_ENTRIES // 2, _PRODUCT_SPEED * n_pairs)
 
     @explained_memory()
@@ -254,11 +255,12 @@ class Passes:
         scratch = cupy.empty((blocks * WARPS, needed), weights.dtype)
         if self._tabled:
             products = cupy.empty((2, len(weights), len(weights)), weights.dtype)
-            products[0], products[1] = weights @ dictionary.T, weights @ weights.T
+            weights.dot(dictionary.T, out=products[0])
+            weights.dot(weights.T, out=products[1])
         else:
             products = cupy.empty((0, 0, 0), weights.dtype)
         sums, error = cupy.zeros(products.shape), cupy.zeros(weights.shape)
-        alpha, beta = cupy.zeros(len(weights)), cupy.zeros(len(weights))
+        alpha, beta = cupy.zeros((2, len(weights)))
         inputs = weights, dictionary, network.bias, terms, self._starts, self._atoms
         _decompose(blocks, *inputs, scratch, products, sums, alpha, beta, error)
         if self._tabled:

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,15 +23,6 @@ _BLAS_ADVANTAGE = 16
 _FIRST_CAPACITY = 128
 
 
-class _Piece(NamedTuple):
-    """The codes of a block of samples, as in `Codes` but without the leading zero of `indptr`."""
-
-    ends: Any
-    indices: Any
-    values: Any
-    n_inexact: int = 0
-
-
 class Coder:
     """See `fastdl._protocols.coding.Coder`."""
 
@@ -50,9 +41,9 @@ class Coder:
         if mask is None:
             mask = cupy.empty((len(samples), 0), bool)
         pieces = self._blocks.encode(samples, mask)
-        indptr, filled = [cupy.zeros(1, np.int64)], 0
-        for piece in pieces:
-            indptr.append(piece.ends + filled)
+        indptr, filled = [pieces[0].indptr], len(pieces[0].indices)
+        for piece in pieces[1:]:
+            indptr.append(piece.indptr[1:] + filled)
             filled += len(piece.indices)
         _, indices, values, n_inexact = zip(*pieces, strict=True)
         return Codes(_joined(indptr), _joined(indices), _joined(values), sum(n_inexact))
@@ -63,15 +54,16 @@ class _Thresholder:
         self._dictionary, self._positive = dictionary.copy(), rule.positive
         self._alpha = min(rule.alpha, float(np.finfo(dictionary.dtype).max))
 
-    def encode(self, samples: Any, mask: Any) -> list[_Piece]:
+    def encode(self, samples: Any, mask: Any) -> list[Codes]:
         pieces, (h, n) = [], self._dictionary.shape
         for part in row_blocks(len(samples), 2 * h + n):
             block = cupy.where(mask[part], samples[part], 0) if mask.size else samples[part]
             values = block @ self._dictionary.T
-            lengths, indices = cupy.empty(len(block), np.int64), cupy.empty(values.shape, np.int32)
+            lengths = cupy.zeros(1 + len(block), np.int64)
+            indices = cupy.empty(values.shape, np.int32)
             blocks = blocks_for(len(block), WARPS)
-            rows.shrink(blocks, values, self._alpha, self._positive, lengths, indices)
-            pieces.append(_packed(lengths, indices, values))
+            rows.shrink(blocks, values, self._alpha, self._positive, lengths[1:], indices)
+            pieces.append(_packed(lengths.cumsum(), indices, values))
         return pieces
 
 
@@ -103,7 +95,7 @@ class _Pursuer:
         if self._many_calls:
             cupy.cuda.runtime.deviceSynchronize()
 
-    def encode(self, samples: Any, mask: Any) -> list[_Piece]:
+    def encode(self, samples: Any, mask: Any) -> list[Codes]:
         asarray(self._atoms)  # It refuses to go on if they are on another GPU.
         # The lasso makes room for an atom before it knows that another will leave.
         capacity = min(self._limit + isinstance(self._rule, Lasso), _FIRST_CAPACITY)
@@ -138,22 +130,21 @@ class _Pursuer:
             return seen, self._transposed
         return scaled @ self._transposed, self._gram
 
-    def _attempt(self, samples: Any, mask: Any, capacity: int) -> _Piece | None:
+    def _attempt(self, samples: Any, mask: Any, capacity: int) -> Codes | None:
         """Code a block, unless a code needs more than `capacity` atoms."""
         count, dtype = len(samples), samples.dtype
         (scaled, facts), seen = self._scaled(samples, mask), mask.astype(dtype)
         initial, matrix = self._dense_products(scaled, seen)
         kind, options = _kind_and_options(self._rule, has_gram=matrix is not self._transposed)
         blocks, scratch = _scratch(count, max(self._atoms.shape), capacity, dtype)
-        lengths, tallies = cupy.empty(count, np.int64), cupy.zeros(2, np.int64)
+        lengths, tallies = cupy.zeros(1 + count, np.int64), cupy.zeros(2, np.int64)
         room = cupy.empty((count, capacity), np.int32), cupy.empty((count, capacity), dtype)
         inputs = scaled, seen, initial, facts, self._atoms, matrix, *self._norms
         numbers = options, self._limit, self._limits.eps
-        kernels.CODERS[kind](blocks, *inputs, *numbers, *scratch, lengths, *room, tallies)
+        kernels.CODERS[kind](blocks, *inputs, *numbers, *scratch, lengths[1:], *room, tallies)
+        indptr = lengths.cumsum()  # Queued while the kernel runs.
         n_full, n_inexact = tallies.tolist()
-        if n_full:
-            return None
-        return _packed(lengths, *room)._replace(n_inexact=n_inexact)
+        return None if n_full else _packed(indptr, *room, n_inexact)
 
 
 def _kind_and_options(rule: Omp | Lasso | Lars, *, has_gram: bool) -> tuple[int, int]:
@@ -173,12 +164,11 @@ def _scratch(count: int, width: int, capacity: int, dtype: np.dtype) -> tuple[in
     return blocks, [cupy.empty((blocks * WARPS, *shape), kind) for shape, kind in parts]
 
 
-def _packed(lengths: Any, indices: Any, values: Any) -> _Piece:
-    ends = cupy.cumsum(lengths)
-    total = int(ends[-1])
-    piece = _Piece(ends, cupy.empty(total, np.int32), cupy.empty(total, values.dtype))
-    rows.pack(blocks_for(len(ends), WARPS), values, indices, ends, piece.values, piece.indices)
-    return piece
+def _packed(indptr: Any, indices: Any, values: Any, n_inexact: int = 0) -> Codes:
+    total = int(indptr[-1])
+    codes = Codes(indptr, cupy.empty(total, np.int32), cupy.empty(total, values.dtype), n_inexact)
+    rows.pack(blocks_for(len(values), WARPS), values, indices, indptr, codes.values, codes.indices)
+    return codes
 
 
 def _joined(arrays: Any) -> Any:

@@ -92,7 +92,9 @@ def test_another_backend_copies_device_arrays_to_the_host():
 
 @pytest.mark.parametrize(("fault", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 @pytest.mark.parametrize(("rows", "place"), [(1001, 0), (1001, 2077), (1001, -1), (3, -1)])
-def test_a_value_that_is_not_finite_is_found_anywhere(fault, word, rows, place, dtype, both_orders):
+@pytest.mark.usefixtures("both_orders")
+def test_a_value_that_is_not_finite_is_found_anywhere(fault, word, rows, place, dtype, monkeypatch):
+    monkeypatch.setattr("fastdl.cuda._arrays._FEW", 100)
     samples = np.ones((rows, 7), dtype)
     samples.flat[place] = fault
     with pytest.raises(ValueError, match=f"samples contains {word}"):
