@@ -14,12 +14,14 @@ def both_orders(request, monkeypatch):
 
 
 @pytest.fixture
-def simulated(request):
+def simulated(request, monkeypatch):
     """The stand-in for CuPy, with its counters at zero. Such a test is skipped on hardware."""
     if request.config.option.cuda != "simulated":
         pytest.skip("it looks inside the simulator")
     from tests.cuda import strict_cupy
 
+    # Here tiny arrays stand for large ones, which are not fetched to be checked.
+    monkeypatch.setattr("fastdl.cuda._arrays._FEW", 512)
     strict_cupy.traffic.clear()
     return strict_cupy
 
