@@ -1,6 +1,7 @@
 """Time fastdl beside its best peer over many shapes: ``python -m benchmarks.grid [pattern]``."""
 
 import argparse
+import math
 import os
 import warnings
 from contextlib import contextmanager, nullcontext
@@ -8,6 +9,7 @@ from functools import partial
 from unittest import mock
 
 import numba
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from .compare import timed
@@ -20,6 +22,8 @@ HEADER = (
 # Two answers are equally good within this share, or if both are below the floor.
 _CLOSE, _FLOOR = 0.01, 1e-5
 _LADDER = (5, 10, 20, 40, 80, 160)
+# A call that is slower than this evens out the noise by itself, and gets only one turn.
+_TURNS, _SLOW_SECONDS = 3, 1.0
 
 
 @contextmanager
@@ -38,19 +42,25 @@ def as_good(quality, other):
     return quality <= max(other + _CLOSE * abs(other), _FLOOR)
 
 
-def best_peer(cell, case, target, seconds):
-    """The fastest peer that is as good as `target`, or failing that the one that comes nearest."""
+def rivals(cell, case, target):
+    """The quality, name and call of each peer as good as `target`, or else of the nearest."""
     runs = []
     for name in cell.peers or case.peers:
         call = case.peers[name]()
-        elapsed, result = timed(call, seconds)
-        if seconds <= elapsed < 4 * seconds:  # Its only call was also its first.
-            elapsed = min(elapsed, timed(call, seconds)[0])
-        runs.append((elapsed, name, case.quality(result)))
-        if cell.ladder and as_good(runs[-1][2], target):
+        runs.append((case.quality(call()), name, call))
+        if cell.ladder and as_good(runs[-1][0], target):
             break
-    good = [run for run in runs if as_good(run[2], target)]
-    return min(good) if good else min(runs, key=lambda run: run[2])
+    return [run for run in runs if as_good(run[0], target)] or [min(runs)]
+
+
+def race(calls, seconds):
+    """Each warm call's best median, in alternating turns so that all meet the same noise."""
+    best = [math.inf] * len(calls)
+    for turn in range(_TURNS):
+        for i, call in enumerate(calls):
+            if not turn or best[i] < _SLOW_SECONDS:
+                best[i] = min(best[i], timed(call, seconds)[0])
+    return best
 
 
 def shortened(case, target, n_iter):
@@ -68,14 +78,15 @@ def measure(cell, seconds):
     if cell.share > 1:
         sample = cell.build(**cell.size | {"n_samples": cell.size["n_samples"] // cell.share})
     name, run = cell.name, case.run
-    result = sample.run()  # This also compiles.
-    quality = sample.quality(result)
     with one_thread() if cell.serial else nullcontext(), warnings.catch_warnings(action="ignore"):
-        theirs, peer, other = best_peer(cell, sample, quality, seconds)
+        result = sample.run()  # This also compiles the build that will be timed.
+        quality = sample.quality(result)
+        peers = rivals(cell, sample, quality)
         if cell.ladder:
-            run, quality, count = shortened(case, other, result.n_iter)
+            run, quality, count = shortened(case, peers[0][0], result.n_iter)
             name += f", {count} of {result.n_iter} batches"
-        ours = timed(run, seconds)[0]
+        ours, *others = race([run, *(call for _, _, call in peers)], seconds)
+    theirs, (other, peer, _) = min(zip(others, peers, strict=True))
     theirs *= cell.share
     if cell.share > 1:
         peer += f", timed on 1/{cell.share}"
@@ -92,6 +103,9 @@ def main():
     parser.add_argument("patterns", nargs="*", default=[""], help="parts of cell names")
     parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
     options = parser.parse_args()
+    # glibc reuses blocks up to the size of the largest yet freed, 32 MiB at most, and maps larger
+    # ones afresh. Without this, NumPy's temporaries would cost more in a cell that is run alone.
+    np.empty(2**25 - 2**16, np.uint8)
     print(HEADER)
     for cell in CELLS:
         if any(pattern in cell.name for pattern in options.patterns):

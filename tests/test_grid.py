@@ -34,5 +34,16 @@ def test_a_wrong_peer_is_passed_over_or_marked():
     assert row("wrong").endswith("| 1 | 2 (worse) |")
 
 
+def test_a_serial_cell_is_warmed_up_on_one_thread():
+    threads = []
+
+    def run():
+        threads.append(numba.get_num_threads())
+        return 1
+
+    grid.measure(Cell("", lambda: Case(run, float, {"": lambda: run}), {}, "", serial=True), 1e-9)
+    assert set(threads) == {1}
+
+
 def test_cells_have_distinct_names():
     assert len({cell.name for cell in CELLS}) == len(CELLS)
