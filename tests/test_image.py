@@ -97,7 +97,11 @@ def test_noise_too_faint_for_float32_is_still_removed():
     assert np.std((denoise(noisy, 1e-9) - clean)[:20, :20]) < 0.3e-9
 
 
-@pytest.mark.parametrize("damage", [scattered, scratches, holes])
+def specks(shape):
+    return np.random.default_rng(0).random(shape) < 0.9
+
+
+@pytest.mark.parametrize("damage", [specks, scattered, scratches, holes])
 def test_inpainting_beats_the_biharmonic_method(damage):
     clean = data.brick()[:128, :128]
     mask = damage(clean.shape)
@@ -112,6 +116,22 @@ def test_learned_atoms_improve_on_the_waves_where_shapes_repeat():
     mask = scratches(clean.shape)
     cosines = inpaint(clean * mask, mask, dictionary=overcomplete_dct(8, 64))
     assert restore.psnr(inpaint(clean * mask, mask), clean) > restore.psnr(cosines, clean) + 0.1
+
+
+@pytest.mark.parametrize(
+    ("side", "gap", "learns"),
+    [
+        (64, np.s_[9:11], False),
+        (64, np.s_[9:12, 9:12], True),
+        (64, np.s_[:, -2:], True),
+        (24, np.s_[9:12, 9:12], False),
+    ],
+)
+def test_atoms_are_learned_for_wide_gaps_from_enough_patches(side, gap, learns):
+    clean, mask = data.grass()[:side, :side] / 255, np.ones((side, side), bool)
+    mask[gap] = False
+    one, other = (inpaint(clean * mask, mask, random_state=seed) for seed in (0, 1))
+    assert np.array_equal(one, other) != learns
 
 
 def test_each_channel_may_have_its_own_mask():

@@ -166,10 +166,11 @@ def _sandwich(left: Any, middle: Any, right: Any, spare: Any) -> None:
 def _multiply(left: Any, right: Any, out: Any) -> None:
     """All of `out` but its last row. Eight sums at a time keep the multipliers busy."""
     for top in range(0, len(out) - 1, ROWS):
+        rows = left[top:]
         for j in range(0, out.shape[1], lanes(out)):
             a = b = c = d = e = f = g = h = zeros(out)
             for k in range(left.shape[1]):
-                row, column = load(right, (k, j)), left[top:, k]
+                row, column = load(right, (k, j)), rows[:, np.uintp(k)]
                 a, b = a + splat(column[0]) * row, b + splat(column[1]) * row
                 c, d = c + splat(column[2]) * row, d + splat(column[3]) * row
                 e, f = e + splat(column[4]) * row, f + splat(column[5]) * row

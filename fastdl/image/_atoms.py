@@ -89,11 +89,11 @@ class Model:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def learn(self, patches: Any, max_error: float, n_nonzero: int | None = None) -> Any:
-        """Atoms for those of the `patches` that need any, or cosines if too few do."""
+        """Atoms for those of the `patches` that need any, or None if too few do."""
         rows = patches.reshape(len(patches), math.prod(patches.shape[1:]))
         rows = rows[np.einsum("ij,ij->i", rows, rows) > max_error]
         if len(rows) < _LEAST_AN_ATOM * self._n_atoms:
-            return self.cosines(patches.shape[1]).astype(patches.dtype)
+            return None
         result = learn(
             rows,
             self._n_atoms,

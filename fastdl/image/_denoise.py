@@ -173,7 +173,10 @@ class _Whitened:
 
     def learn(self, model: Model) -> Any:
         patches = model.sample(self.read, len(self.channels))
-        return model.with_basis(model.learn(patches, self.energy(model.size, _LEARNING_MARGIN)))
+        atoms = model.learn(patches, self.energy(model.size, _LEARNING_MARGIN))
+        if atoms is None:
+            atoms = model.cosines(len(self.channels)).astype(patches.dtype)
+        return model.with_basis(atoms)
 
 
 def _warn_if_swamped(plane: Any, sigma: float) -> None:

@@ -17,7 +17,6 @@ from fastdl import _validation as check
 from fastdl.image import _layout as layout
 from fastdl.image._atoms import Effort, Model
 from fastdl.image._layout import PatchSize, Size
-from fastdl.image._membrane import fill_smoothly
 from fastdl.image._overlap import Approximator, progress, tiles
 from fastdl.image._waves import Waves
 
@@ -49,7 +48,8 @@ def inpaint(
     """Fill in missing pixels, with plane waves and then atoms learned from the image itself.
 
     Edges and texture are carried across gaps up to about a patch wide. The inside of a larger hole
-    is filled smoothly.
+    is filled smoothly. No atoms are learned if every missing pixel touches an observed one, or if
+    the image has too few patches.
 
     Parameters
     ----------
@@ -86,6 +86,8 @@ def inpaint(
     if observed.all():
         return layout.editable_copy(array)
 
+    from fastdl.cpu.membrane import fill_smoothly  # Numba is slow to import.
+
     scales = np.where(radii > 0, radii, radii.max() or 1)
     guess = np.moveaxis(np.empty((pixels.shape[2], *pixels.shape[:2]), np.float32), 0, -1)
     # A channel at a time, as NumPy is slow to broadcast along so short an axis.
@@ -93,14 +95,17 @@ def inpaint(
         for block in blocks:
             offsets = np.where(observed[*block, c], pixels[*block, c], centre) - centre
             guess[..., c][block] = offsets.clip(-radius, radius) / scales[c]
-        fill_smoothly(guess[..., c], observed[..., c])
+        fill_smoothly(guess[..., c], np.logical_not(observed[..., c], order="C"))
     boxes = [box for block in blocks if (box := _holes_in(block, observed))]
-    waves = Waves(model.size, pixels.shape[2], check.n_jobs(n_jobs))
+    wide = any(_has_wide_gap(observed[*block, c]) for block in blocks for c in range(len(radii)))
+    waves = Waves(model.size, pixels.shape[2], wide, check.n_jobs(n_jobs))
     for box in progress(boxes, "inpaint, by waves", verbose):
         _improve(guess, observed, box, waves.size, waves.fill)
-    code = partial(_code_steep_patches, _approximators(model, guess, scales), model.size)
-    for box in progress(boxes, "inpaint, by atoms", verbose):
-        _improve(guess, observed, box, model.size, code)
+    # In narrow gaps the waves come closer than learned atoms do.
+    if (wide or model.given is not None) and (passes := _approximators(model, guess, scales)):
+        code = partial(_code_steep_patches, passes, model.size)
+        for box in progress(boxes, "inpaint, by atoms", verbose):
+            _improve(guess, observed, box, model.size, code)
 
     result = layout.editable_copy(array)
     target = layout.channels_last(result, channel_axis)
@@ -131,6 +136,15 @@ def _holes_in(block: tuple[slice, ...], observed: Any) -> tuple[slice, ...]:
     return tuple(slice(each[0], each[-1] + 1) for each in places if len(each))
 
 
+def _has_wide_gap(observed: Any) -> bool:
+    """Whether a missing pixel of a plane has no observed one among the eight around it."""
+    near = observed.copy()
+    for rows in (near, near.T):
+        rows[1:] |= rows[:-1]
+        rows[:-1] |= rows[1:]
+    return not near.all()
+
+
 def _improve(
     guess: Any, observed: Any, box: tuple[slice, ...], margins: Size, fill: Callable[..., None]
 ) -> None:
@@ -150,12 +164,15 @@ def _improve(
 
 
 def _approximators(model: Model, guess: Any, scales: Any) -> list[Approximator]:
-    """One for each pass, on the given atoms or on those learned from the guess."""
+    """One for each pass, on the given atoms or on those learned from the guess, if any can be."""
     patches = model.sample(lambda tile: guess[tile.reach], guess.shape[2])
     energy = float(np.einsum("pcij,pcij->p", patches, patches).mean(dtype=np.float64))
     if model.given is None:
         # Typical patches do as well here as atoms for longer codes, and are found much sooner.
-        atoms = model.with_basis(model.learn(patches, _LEARNING_ERROR * energy, n_nonzero=1))
+        atoms = model.learn(patches, _LEARNING_ERROR * energy, n_nonzero=1)
+        if atoms is None:
+            return []
+        atoms = model.with_basis(atoms)
     else:
         atoms = model.given * (scales.min() / scales)[:, None, None]
     lengths = (max(round(usual * math.sqrt(atoms[0].size / 64)), 1) for usual in _LENGTHS)

@@ -10,7 +10,7 @@ from fastdl import _validation as check
 PatchSize: TypeAlias = int | tuple[int, int]
 Size: TypeAlias = tuple[int, int]
 
-_PROBED_VALUES = 2**16
+_PROBED_VALUES = 2**12
 # A value is very far from the rest at this many times their range.
 _REACH = 100
 
@@ -50,7 +50,9 @@ def value_ranges(pixels: Any, observed: Any = None, *, trim: bool = False) -> tu
         check.require_finite(np.abs(halves[:, c]).max(), "image, where observed,")
         if trim:
             some = values.flat[:: values.size // _PROBED_VALUES + 1] / np.float64(2)
-            low, high = np.quantile(some, [0.01, 0.99], method="nearest").tolist()
+            some.sort()
+            end = round(0.01 * (len(some) - 1))
+            low, high = some[[end, -1 - end]].tolist()
             if reach := _REACH * (high - low):
                 halves[:, c] = halves[:, c].clip(low - reach, high + reach)
     return halves[1] + halves[0], halves[1] - halves[0]

@@ -5,6 +5,7 @@ Each pass takes from the missing pixels what is faint in the spectra of the wind
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from fastdl.image._dct import cosines
 from fastdl.image._layout import Size
 
 # Pass by pass, the power below which a wave is faint, beside the geometric mean of the window's
-# variance and the image's mean squared slope.
-_SHARES = np.geomspace(2, 0.002, 18)
-_RELAXATION, _MOMENTUM = 2.0, 0.65
+# variance and the image's mean squared slope; and then the momentum. Narrow gaps settle sooner.
+_WIDE, _NARROW = (np.geomspace(2, 0.002, 18), 0.65), (np.geomspace(0.25, 0.002, 12), 0.5)
+_RELAXATION = 2.0
 # The power of a sine arch that tapers a window. The way back makes it up to a square.
 _TAPER = 1.2
 # Multiples of these spread the grid's offsets evenly over the plane.
@@ -23,10 +24,11 @@ _SHIFTS = 0.7548776662, 0.5698402910
 
 
 class Waves:
-    """Windows whose `size` is twice a patch's, a patch apart."""
+    """Windows whose `size` is twice a patch's, a patch apart, for `wide` gaps or narrow ones."""
 
-    def __init__(self, patch: Size, n_channels: int, n_jobs: int | None) -> None:
+    def __init__(self, patch: Size, n_channels: int, wide: bool, n_jobs: int | None) -> None:
         self._strides, self._n_jobs = patch, n_jobs
+        self._shares, self._momentum = _WIDE if wide else _NARROW
         self.size = 2 * patch[0], 2 * patch[1]
         self._transform = _transform(*self.size, n_channels)
 
@@ -43,17 +45,18 @@ class Waves:
         slopes = (np.diff(planes, axis=axis).ravel() for axis in (1, 2))
         slope = math.sqrt(sum(np.einsum("i,i", each, each) for each in slopes) / planes.size)
         scale = slope / math.sqrt(len(planes) * math.prod(self._strides))
-        for turn, share in enumerate(scale * _SHARES):
+        for turn, share in enumerate(scale * self._shares):
             tops, lefts = (
                 np.arange(int(turn * shift % 1 * side), length - 2 * side + 1, side)
                 for shift, side, length in zip(
                     _SHIFTS, self._strides, planes.shape[1:], strict=True
                 )
             )
-            shrink(canvas, (tops, lefts), self._transform, share, _MOMENTUM, self._n_jobs)
+            shrink(canvas, (tops, lefts), self._transform, share, self._momentum, self._n_jobs)
         np.einsum("cd,cij->dij", colours, mixed, out=planes)
 
 
+@lru_cache(maxsize=4)
 def _transform(height: int, width: int, n_channels: int) -> Any:
     from fastdl.cpu.spectra import COLUMNS, ROWS, Transform
 
