@@ -22,6 +22,12 @@ def planted(n, theta=0.3, per_feature=1000, condition=5, seed=0):
     return bernoulli_gaussian_codes(per_feature * n, n, theta, random_state=rng) @ truth, truth
 
 
+def discrete(values, n, theta, seed):
+    rng = np.random.default_rng(seed)
+    truth = random_dictionary(n, condition=5, random_state=rng)
+    return (rng.choice(values, (300 * n, n)) * (rng.random((300 * n, n)) < theta)) @ truth, truth
+
+
 @pytest.fixture
 def no_snapping(monkeypatch):
     monkeypatch.setattr(snapping, "MAX_RANK", 0)
@@ -303,3 +309,27 @@ def test_the_callback_sees_the_dictionary_and_can_stop(either_way):
 def test_bad_input_is_refused(samples, options, message):
     with pytest.raises(ValueError, match=message):
         recover(samples, **options)
+
+
+@pytest.mark.parametrize(("values", "n"), [([-1, 1], 3), ([-1, 1], 8), ([-1, 1], 16), ([1], 5)])
+@pytest.mark.parametrize("seed", range(5))
+def test_codes_of_few_values_are_not_left_mixed(values, n, seed, dtype):
+    samples, truth = discrete(values, n, 0.3, seed)
+    result = recover(samples.astype(dtype), random_state=seed)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 100 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mixture_that_remains_is_not_called_exact(seed):
+    samples, truth = discrete([1], 8, 0.4, seed)
+    result = recover(samples, random_state=seed)
+    assert result.stop_reason != "exact" or atom_error(result.dictionary, truth) < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ill_conditioned_float32_is_recovered_as_far_as_its_digits_go(seed):
+    samples, truth = planted(20, per_feature=400, condition=1e4, seed=seed)
+    result = recover(samples.astype(np.float32), random_state=seed)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 5e-5

@@ -11,10 +11,13 @@ from fastdl.solvers.recovery.deflation import find_rows
 from fastdl.solvers.recovery.descent import LAST_LEVEL, Descent, Report, fourth_moment_start
 from fastdl.solvers.recovery.geometry import Rotations, Spheres, norms
 from fastdl.solvers.recovery.rounding import Rounding, attested
+from fastdl.solvers.recovery.unmixing import unmix
 from fastdl.solvers.recovery.whitening import Whitened
 
 # The search begins on a subset: so many samples a row, and at least so many.
 _SUBSET = 200, 10_000
+# Rounding again may sharpen a row that is a mixture too.
+_UNMIXINGS = 3
 
 
 class Solution(NamedTuple):
@@ -73,6 +76,10 @@ def recover(
     if finished and bool(rounding.sharp.all() if orthogonal else rounding.sharp.any()):
         for stage in stages:
             finished = monitor.running and rounding.run(stage)
+        for _ in range(_UNMIXINGS):
+            if not (finished and unmix(data, rounding, rng)):
+                break
+            finished = rounding.run(data)
     rows = geometry.nearest(rounding.rows) if orthogonal else rounding.rows
     exact = attested(data, rounding, rng)
     if orthogonal:

@@ -22,6 +22,8 @@ _SAMPLES = 10, 100
 _REACH = 4
 # It goes on while the typical error shrinks by this factor, and must end below this size.
 _PROGRESS, _SHARP = 0.7, 1e-6
+# Under more rounding error than this, its thresholds would take in codes that are not zero.
+_COARSE = 1e-5
 # The zeros of a true row hold about as large a share of every other code. Those of a mixture of
 # rows hold none of the codes that it mixes.
 _LEAST_SHARE = 0.7
@@ -34,12 +36,14 @@ def snap(
 
     Without thresholds, the rows are for the descent to go on from.
     """
-    backend, rank = data.backend, len(rows)
+    backend, rank, floor = data.backend, len(rows), error_floor(data, eps)
+    if floor > _COARSE:
+        return rows, None
     samples = backend.to_host(data.sample(max(_SAMPLES[0] * rank, _SAMPLES[1]), rng))
     samples = samples[samples.any(axis=1)].T
     if samples.shape[1] < _SAMPLES[0] * rank / 2:
         return rows, None
-    quartile, floor = samples.shape[1] // 4, error_floor(data, eps)
+    quartile = samples.shape[1] // 4
     found, moves, before = backend.to_host(rows), np.zeros(rank), math.inf
     while True:
         z = found @ samples
