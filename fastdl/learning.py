@@ -87,8 +87,8 @@ def learn(
         count for their share of it. With the full batch, it is the share by which a round lowers
         the objective. At 0 the fit runs to `max_iter`.
     max_iter : int, optional
-        The most batches. By default 2,000, or more in proportion if they are small. At most half
-        of them go to the warm-up that `Learner` describes under `dict_init`.
+        The most batches. By default 2,000, or more in proportion if they are small. The first
+        go to the warm-up that `Learner` describes under `dict_init`.
     callback : callable, optional
         Called after each batch with a dict of ``n_iter``, ``dictionary``, ``state`` and the fields
         of `Report`. A true return value stops the fit.

@@ -405,13 +405,14 @@ def test_float32_learns_as_float64_under_a_tiny_alpha_on_nearly_parallel_atoms(r
 
 
 @pytest.mark.parametrize("batch_size", [None, 100, 10**9])
-@pytest.mark.parametrize("max_iter", [1, 10])
-def test_a_short_fit_ends_on_codes_of_full_length(max_iter, batch_size):
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_pause_by_max_iter_changes_nothing(batch_size):
     samples, _ = planted(n_samples=2000)
-    with pytest.warns(ConvergenceWarning):
-        result = learn(samples, 50, n_nonzero=5, max_iter=max_iter, batch_size=batch_size)
-    lengths = [2] * (max_iter // 2) + [5] * (max_iter - max_iter // 2)
-    assert result.history["n_nonzero"].round().tolist() == lengths
+    options = {"n_nonzero": 5, "batch_size": batch_size}
+    early = learn(samples, 50, max_iter=3, random_state=0, **options)
+    resumed = learn(samples, 50, max_iter=3, state=early.state, **options)
+    straight = learn(samples, 50, max_iter=6, random_state=0, **options)
+    assert np.array_equal(resumed.dictionary, straight.dictionary)
 
 
 def test_full_batch_leaves_a_warm_up_that_has_stalled():
@@ -423,14 +424,29 @@ def test_full_batch_leaves_a_warm_up_that_has_stalled():
 
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("codes", [{"n_nonzero": 3}, {"alpha": 0.2}], ids=str)
-def test_a_few_huge_samples_are_no_convergence(rng, codes, masked):
+@pytest.mark.parametrize(("count", "size"), [(3, 400), (30, 30)])
+def test_a_few_huge_samples_are_no_convergence(rng, codes, masked, count, size):
     samples, _ = planted(n_samples=3000)
-    samples[:3] = rng.normal(0, 400, (3, 20))
+    samples[:count] = rng.normal(0, size, (count, 20))
     mask = rng.random(samples.shape) < 0.95 if masked else None
     with pytest.warns(ConvergenceWarning, match="remove or normalise") as caught:
         result = learn(samples, 50, mask=mask, random_state=0, **codes)
     assert (result.converged, result.stop_reason) == (False, "outliers")
     assert caught[0].filename == __file__
+
+
+def test_one_large_sample_is_no_cause_for_alarm():
+    samples, _ = planted(n_samples=3000)
+    samples[0] *= 100
+    assert learn(samples, 50, n_nonzero=3, random_state=0).converged
+
+
+@pytest.mark.parametrize(
+    "options", [{"n_nonzero": 1}, {"n_nonzero": 2, "positive_atoms": True}], ids=str
+)
+def test_atoms_that_must_lie_along_an_offset_are_no_cause_for_alarm(options):
+    samples, _ = planted(n_samples=3000)
+    assert learn(samples + 30, 8, random_state=0, **options).converged
 
 
 def test_many_large_samples_among_faint_noise_are_no_outliers(rng):

@@ -22,9 +22,8 @@ from fastdl.solvers.rows import dots
 # The codes will follow the atoms, so the best move for fixed codes falls short. Codes that are
 # short beside the features can follow only a little, and a longer move would only add noise.
 _MOST_RELAXATION, _FOLLOWING = 1.5, 16
-# The warm-up ends early when a round of the full batch gains less than this share, or when it has
-# taken this share of the batches that a fit is allowed.
-_STALLED, _WARM_UP_BUDGET = 0.001, 0.5
+# The warm-up ends early when a round of the full batch gains less than this share.
+_STALLED = 0.001
 # This share of a typical atom's energy joins the objective, which on exact data falls to zero.
 _EXACT_FIT = 0.04
 
@@ -51,7 +50,7 @@ def step(
         state.scale = scale_for(xp, draw(batch, problem.usual_batch, state.generator()).observed())
     fit = batch.fit(state.dictionary, problem.rule, state.scale)
     loss, n_nonzero = _loss(fit, problem.rule, state), float(fit.sums.usage.sum())
-    state.progress += _pace(problem, size, whole)
+    state.progress += 1 if whole else min(size / problem.usual_batch, 1)
     ending = state.progress >= ROUND * (state.n_rounds + 1)
     n_reseeded = 0
     if ending and problem.reseed:
@@ -77,11 +76,6 @@ def step(
         state.warm_up = min(state.warm_up, state.progress)
     state.n_steps += 1
     return Report(loss / size / state.scale / state.scale, n_nonzero / size, n_reseeded, change)
-
-
-def _pace(problem: Problem, size: int, whole: bool) -> float:
-    """The progress that a batch makes."""
-    return 1 if whole else min(size / problem.usual_batch, 1)
 
 
 def _loss(fit: Fit, rule: Omp | Lasso, state: State) -> float:
@@ -127,9 +121,6 @@ def iterate(
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
     whole = batch_size >= passes.n_samples
-    if monitor.max_iter:
-        allowed = int(_WARM_UP_BUDGET * monitor.max_iter) * _pace(problem, batch_size, whole)
-        state.warm_up = min(state.warm_up, state.progress + allowed)
     if shuffle:
         draws = minibatches.shuffled(passes.n_samples, batch_size, state.seed, state.n_steps)
     else:

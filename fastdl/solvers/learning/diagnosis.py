@@ -1,14 +1,19 @@
 """Telling why a fit that has come to rest is of no use, and what would change that."""
 
+import math
+
 import numpy as np
 
 from fastdl._protocols import Array, Backend
-from fastdl._protocols.coding import Lasso
+from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
 from fastdl.solvers.learning.state import Problem, State, draw, offset_of, typical_norm
 
 # So many times the usual size, a sample outweighs all the others that its atoms meet in a round.
 _HUGE = 15
+# One such sample for this many atoms spoils the others. Fewer cost an atom each at most, unless
+# they are so many times larger again.
+_ATOMS_SPOILED, _ENORMOUS = 8, 20
 # Two huge samples an atom are too few to learn from. They are counted in so many usual batches.
 _FEW_AN_ATOM, _COUNTED_BATCHES, _COUNTED_ENTRIES = 2, 200, 2**22
 # The offset over the spread, and the atoms' mean squared cosine with it, at which they stall.
@@ -40,17 +45,22 @@ def why_stalled(
     hardly move. `largest` is the samples' largest magnitude, if it is known.
     """
     rows = _probe(passes, problem.usual_batch, state)
-    if largest is None or _excess(backend, rows, largest, problem) > _HUGE:
+    if largest is None or largest > _HUGE * _sizes(backend, rows, problem)[1]:
         size = min(_COUNTED_BATCHES * problem.usual_batch, _COUNTED_ENTRIES // rows.shape[1])
-        more = _probe(passes, max(size, len(rows)), state)
-        if (excess := _excess(backend, more, largest, problem)) > _HUGE:
+        sizes, usual = _sizes(backend, _probe(passes, max(size, len(rows)), state), problem)
+        excess = (largest or float(sizes[0])) / usual
+        n_huge = np.count_nonzero(sizes > _HUGE * usual)
+        if n_huge * _ATOMS_SPOILED >= problem.n_atoms or excess > _HUGE * _ENORMOUS:
             return "outliers", (
                 f"a few samples are up to {excess:.0f} times the size of the rest and draw the "
                 "atoms to themselves; remove or normalise them"
             )
     direction, ratio = offset_of(backend, rows)
     along = np.square(backend.to_host(state.dictionary) @ direction).mean()
-    if problem.n_atoms > 1 and ratio > _FAR and along > _ALONG:
+    # Positive atoms, and codes of one atom, have no better way to fit an offset.
+    alone = isinstance(problem.rule, Omp) and problem.rule.n_nonzero == 1
+    bound = alone or problem.positive_atoms or problem.n_atoms == 1
+    if not bound and ratio > _FAR and along > _ALONG:
         return "offset", (
             f"the samples' mean is {ratio:.0f} times their spread, and the atoms lie along it; "
             "subtract it"
@@ -62,8 +72,8 @@ def _probe(passes: Passes, size: int, state: State) -> Array:
     return draw(passes, size, state.generator()).observed()
 
 
-def _excess(backend: Backend, rows: Array, largest: float | None, problem: Problem) -> float:
-    """The largest magnitude, over that in the largest row which is not among a few."""
+def _sizes(backend: Backend, rows: Array, problem: Problem) -> tuple[Array, float]:
+    """Each row's largest magnitude in falling order, and the first that is not among a few."""
     sizes = np.sort(backend.to_host(backend.xp.abs(rows).max(axis=1)))[::-1]
     usual = float(sizes[min(_FEW_AN_ATOM * problem.n_atoms, int(np.count_nonzero(sizes)) // 10)])
-    return (largest or float(sizes[0])) / usual if usual else 0.0
+    return sizes, usual or math.inf
