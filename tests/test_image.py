@@ -111,6 +111,17 @@ def test_inpainting_beats_the_biharmonic_method(damage):
     assert restore.psnr(result, clean) > restore.psnr(peer, clean) + 1
 
 
+@pytest.mark.parametrize("hole", [0, 4])
+@pytest.mark.parametrize("across", [0, 1], ids=["interlaced", "chequered"])
+def test_a_regular_mask_leaves_no_pattern(across, hole):
+    clean = data.grass()[:128, :128]
+    rows, columns = np.indices(clean.shape)
+    mask = (rows + across * columns) % 2 == 0
+    mask[50 : 50 + hole, 50 : 50 + hole] = False
+    peer = 255 * inpaint_biharmonic(clean, ~mask)
+    assert restore.psnr(inpaint(clean * mask, mask), clean) > restore.psnr(peer, clean) - 1
+
+
 def test_learned_atoms_improve_on_the_waves_where_shapes_repeat():
     clean = data.page()[:128, :192]
     mask = scratches(clean.shape)

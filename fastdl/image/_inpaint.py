@@ -18,7 +18,7 @@ from fastdl.image import _layout as layout
 from fastdl.image._atoms import Effort, Model
 from fastdl.image._layout import PatchSize, Size
 from fastdl.image._overlap import Approximator, progress, tiles
-from fastdl.image._waves import Waves
+from fastdl.image._waves import Waves, deep_pixels
 
 _EFFORT = Effort(sampled=16, batch=4, n_batches=2)
 # The atoms in a code, pass by pass, for a patch of 64 values.
@@ -97,7 +97,7 @@ def inpaint(
             guess[..., c][block] = offsets.clip(-radius, radius) / scales[c]
         fill_smoothly(guess[..., c], np.logical_not(observed[..., c], order="C"))
     boxes = [box for block in blocks if (box := _holes_in(block, observed))]
-    wide = any(_has_wide_gap(observed[*block, c]) for block in blocks for c in range(len(radii)))
+    wide = any(deep_pixels(np.moveaxis(observed[block], -1, 0)).any() for block in blocks)
     waves = Waves(model.size, pixels.shape[2], wide, check.n_jobs(n_jobs))
     for box in progress(boxes, "inpaint, by waves", verbose):
         _improve(guess, observed, box, waves.size, waves.fill)
@@ -134,15 +134,6 @@ def _holes_in(block: tuple[slice, ...], observed: Any) -> tuple[slice, ...]:
     whole = np.moveaxis(observed[block], -1, 0).all(axis=0)
     places = [part.start + np.flatnonzero(~whole.all(axis=1 - k)) for k, part in enumerate(block)]
     return tuple(slice(each[0], each[-1] + 1) for each in places if len(each))
-
-
-def _has_wide_gap(observed: Any) -> bool:
-    """Whether a missing pixel of a plane has no observed one among the eight around it."""
-    near = observed.copy()
-    for rows in (near, near.T):
-        rows[1:] |= rows[:-1]
-        rows[:-1] |= rows[1:]
-    return not near.all()
 
 
 def _improve(

@@ -16,11 +16,27 @@ from fastdl.image._layout import Size
 # Pass by pass, the power below which a wave is faint, beside the geometric mean of the window's
 # variance and the image's mean squared slope; and then the momentum. Narrow gaps settle sooner.
 _WIDE, _NARROW = (np.geomspace(2, 0.002, 18), 0.65), (np.geomspace(0.25, 0.002, 12), 0.5)
+# Passes above this share move only wide gaps. In narrow ones they would print a regular mask's own
+# pattern on the image, too strongly for later passes to take it for faint.
+_COARSE = 0.25
 _RELAXATION = 2.0
 # The power of a sine arch that tapers a window. The way back makes it up to a square.
 _TAPER = 1.2
 # Multiples of these spread the grid's offsets evenly over the plane.
 _SHIFTS = 0.7548776662, 0.5698402910
+
+
+def deep_pixels(observed: Any) -> Any:
+    """The missing pixels of planes that have no observed one among the eight around them."""
+    return ~_grown(observed)
+
+
+def _grown(flags: Any) -> Any:
+    flags = flags.copy()
+    for rows in (flags, flags.swapaxes(-1, -2)):
+        rows[..., 1:] |= rows[..., :-1]
+        rows[..., :-1] |= rows[..., 1:]
+    return flags
 
 
 class Waves:
@@ -45,14 +61,17 @@ class Waves:
         slopes = (np.diff(planes, axis=axis).ravel() for axis in (1, 2))
         slope = math.sqrt(sum(np.einsum("i,i", each, each) for each in slopes) / planes.size)
         scale = slope / math.sqrt(len(planes) * math.prod(self._strides))
-        for turn, share in enumerate(scale * self._shares):
+        if self._shares[0] > _COARSE:
+            wide = canvas._replace(missing=_grown(deep_pixels(missing == 0)).astype(np.float32))
+        for turn, share in enumerate(self._shares):
             tops, lefts = (
                 np.arange(int(turn * shift % 1 * side), length - 2 * side + 1, side)
                 for shift, side, length in zip(
                     _SHIFTS, self._strides, planes.shape[1:], strict=True
                 )
             )
-            shrink(canvas, (tops, lefts), self._transform, share, self._momentum, self._n_jobs)
+            moving, level = wide if share > _COARSE else canvas, scale * share
+            shrink(moving, (tops, lefts), self._transform, level, self._momentum, self._n_jobs)
         np.einsum("cd,cij->dij", colours, mixed, out=planes)
 
 
