@@ -48,7 +48,7 @@ __all__ = [
     "sparse_encode",
     "sphere",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:
