@@ -170,7 +170,7 @@ def _solve_group(
             for place in range(n_live):
                 at = live[place]
                 update_residual(tables, _slot(scratch, first + at, at, place))
-            multiply(scratch.narrow[2], n_live, tables.panels, scratch.wide[0])
+            multiply(scratch.narrow[2], n_live, tables.panels, len(tables.atoms), scratch.wide[0])
         n_stepped, n_live = n_live, 0
         for place in range(n_stepped):
             at = live[place]
@@ -207,7 +207,7 @@ def _code_rows(job: Coding, start: int, stop: int, arrays: Scratch) -> int:
             _load_sample(batch, block + row, narrow[0, row], narrow[1, row], scratch.states[row])
         if masked or len(tables.gram):
             panels = tables.squares if masked else tables.panels
-            multiply(narrow[np.intp(masked)], size, panels, scratch.initial)
+            multiply(narrow[np.intp(masked)], size, panels, len(tables.atoms), scratch.initial)
         for first in range(0, size, len(scratch.live)):
             count = min(len(scratch.live), size - first)
             if not _solve_group(settings, tables, scratch, first, count, job.lars, job.signed):

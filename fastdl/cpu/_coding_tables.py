@@ -90,4 +90,4 @@ def with_gram(tables: Tables, n_jobs: int | None) -> Tables:
 def _gram(atoms: Any, panels: Any, n_chunks: int, gram: Any) -> None:
     for chunk in prange(n_chunks):
         start, stop = chunk_bounds(len(atoms), n_chunks, chunk)
-        multiply(atoms[start:], stop - start, panels, gram[start:])
+        multiply(atoms[start:], stop - start, panels, len(atoms), gram[start:])

@@ -64,7 +64,7 @@ def _threshold_rows(
             if not len(job.panels):
                 lay_out(job.atoms[p * width :], panel)
             part = job.panels[p : p + 1] if len(job.panels) else panel
-            multiply(samples, count, part, products[:, p * width :])
+            multiply(samples, count, part, len(job.atoms) - p * width, products[:, p * width :])
         for row in range(count):
             batch.indptr[first + row + 1] = filled = _shrink(job, batch, products[row], filled)
 

@@ -99,34 +99,48 @@ def panels_of(atoms: Any) -> Any:
 
 
 @inline
-def multiply(rows: Any, count: int, panels: Any, out: Any) -> None:
-    """``out[:count] = rows[:count] @ atoms.T``. Each entry is summed in the features' order."""
-    zero, last = splat_wide(like(out, 0), _REGISTERS), count - 1
-    grouped = count - count % ROWS if count % ROWS < 3 else count
+def _multiply_groups(rows: Any, count: int, panel: Any, j: int, registers: int, out: Any) -> None:
+    """The columns of a product from j on that fill so many `registers`, which is a constant."""
+    zero, last = splat_wide(like(out, 0), registers), count - 1
+    for r in range(0, count, ROWS):
+        # A short group repeats its last row.
+        at = np.uintp(r), np.uintp(r + 1), np.uintp(r + 2)
+        on = np.uintp(min(r + 3, last)), np.uintp(min(r + 4, last)), np.uintp(min(r + 5, last))
+        a = b = c = d = e = g = zero
+        for f in range(len(panel)):
+            column = load_wide(panel, (f, j), registers)
+            a += splat_wide(rows[at[0], f], registers) * column
+            b += splat_wide(rows[at[1], f], registers) * column
+            c += splat_wide(rows[at[2], f], registers) * column
+            d += splat_wide(rows[on[0], f], registers) * column
+            e += splat_wide(rows[on[1], f], registers) * column
+            g += splat_wide(rows[on[2], f], registers) * column
+        store(out, (at[0], j), a)
+        store(out, (at[1], j), b)
+        store(out, (at[2], j), c)
+        store(out, (on[0], j), d)
+        store(out, (on[1], j), e)
+        store(out, (on[2], j), g)
+
+
+@inline
+def multiply(rows: Any, count: int, panels: Any, h: int, out: Any) -> None:
+    """``out[:count] = rows[:count] @ atoms[:h].T``, padded. Sums run in the features' order."""
+    grouped, width = count - count % ROWS if count % ROWS < 3 else count, panels.shape[2]
     for p in range(len(panels)):
-        start = p * panels.shape[2]
-        for r in range(0, grouped, ROWS):
-            # A short group repeats its last row.
-            at = np.uintp(r), np.uintp(r + 1), np.uintp(r + 2)
-            on = np.uintp(min(r + 3, last)), np.uintp(min(r + 4, last)), np.uintp(min(r + 5, last))
-            a = b = c = d = e = g = zero
-            for f in range(panels.shape[1]):
-                column = load_wide(panels, (p, f, 0), _REGISTERS)
-                a += splat_wide(rows[at[0], f], _REGISTERS) * column
-                b += splat_wide(rows[at[1], f], _REGISTERS) * column
-                c += splat_wide(rows[at[2], f], _REGISTERS) * column
-                d += splat_wide(rows[on[0], f], _REGISTERS) * column
-                e += splat_wide(rows[on[1], f], _REGISTERS) * column
-                g += splat_wide(rows[on[2], f], _REGISTERS) * column
-            store(out, (at[0], start), a)
-            store(out, (at[1], start), b)
-            store(out, (at[2], start), c)
-            store(out, (on[0], start), d)
-            store(out, (on[1], start), e)
-            store(out, (on[2], start), g)
+        panel, part, left = panels[p], out[:, p * width :], h - p * width
+        if 2 * left > width:
+            _multiply_groups(rows, grouped, panel, 0, _REGISTERS, part)
+        else:
+            for j in range(0, width, lanes(out)):
+                if j < left:
+                    _multiply_groups(rows, grouped, panel, j, 1, part)
+                else:
+                    for r in range(grouped):
+                        store(part, (r, j), zeros(out))
         for r in range(grouped, count):
-            a = zero
-            for f in range(panels.shape[1]):
-                column = load_wide(panels, (p, f, 0), _REGISTERS)
+            a = splat_wide(like(out, 0), _REGISTERS)
+            for f in range(len(panel)):
+                column = load_wide(panel, (f, 0), _REGISTERS)
                 a += splat_wide(rows[np.uintp(r), f], _REGISTERS) * column
-            store(out, (r, start), a)
+            store(part, (r, 0), a)
