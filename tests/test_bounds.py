@@ -40,14 +40,17 @@ def test_no_kernel_leaves_its_arrays(tmp_path):
     done = run_checked(str(tmp_path), *KERNEL_TESTS, "-k", SELECTION)
     assert done.returncode == 0, done.stdout + done.stderr
     compiled = {path.name.split("-")[0] for path in tmp_path.rglob("*.nbc")}
-    assert {name for name in compiled if name.endswith("_serial")} == serial_builds()
+    assert {name for name in compiled if name.endswith("_serial")} == {
+        f"{name}_serial" for name in decorated("kernel")
+    }
+    assert compiled >= decorated("Chunked")
 
 
-def serial_builds():
-    """The cache's name for every kernel's serial build."""
-    pattern = re.compile(r"^@(?:blas_)?kernel\ndef (\w+)", re.MULTILINE)
+def decorated(decorator):
+    """The cache's name for every function that has this decorator."""
+    pattern = re.compile(rf"^@{decorator}\ndef (\w+)", re.MULTILINE)
     paths = (ROOT / "fastdl/cpu").glob("*.py")
-    return {f"{p.stem}.{name}_serial" for p in paths for name in pattern.findall(p.read_text())}
+    return {f"{p.stem}.{name}" for p in paths for name in pattern.findall(p.read_text())}
 
 
 def test_a_planted_overrun_fails(tmp_path):

@@ -87,3 +87,19 @@ print(outer((2, 2.5, 2j)[{i}]), outer(True))
     again = "print(*map(outer, (2, 2.5, 2j, True)), len(outer.stats.cache_hits))"
     assert run(package, again) == "2 2.5 2j 1 4"
     assert not list(package.rglob("*.tmp"))
+
+
+def test_a_kernel_gives_the_same_bits_when_compiled_as_when_loaded(tmp_path):
+    code = """
+    import hashlib
+    import numpy as np
+    from fastdl.autoencoder import decompose
+
+    rng = np.random.default_rng(0)
+    weights, atoms = rng.standard_normal((2, 24, 100))
+    supports = rng.random((3001, 24)).argsort()[:, :13]
+    parts = decompose(weights, atoms, supports, m1=0.2, m2=1, bias=0.1, lambda2=0.2, n_jobs=1)
+    print(hashlib.sha256(np.column_stack(parts)).hexdigest())
+    """
+    compiled, loaded = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert compiled == loaded

@@ -3,13 +3,12 @@
 import numba
 import numpy as np
 import pytest
-from numba import prange
 
 from fastdl import cpu
 from fastdl.cpu import _simd as simd
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds, launches, sum_over
-from fastdl.cpu._jit import kernel
+from fastdl.cpu._indirect import Chunked
 from tests.support import TOLERANCE, assert_close
 
 
@@ -54,24 +53,31 @@ def test_gemm_adds_into_views(transpose_a, transpose_b, dtype, rng):
     assert_close(out, expected, TOLERANCE[dtype])
 
 
-@kernel
-def column_sums(samples, sums):
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        for i in range(start, stop):
-            for j in range(samples.shape[1]):
-                sums[chunk, j] += samples[i, j]
+@Chunked
+def column_sums(launch, n_chunks, chunk):
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    for i in range(start, stop):
+        for j in range(launch.samples.shape[1]):
+            launch.sums[chunk, j] += launch.samples[i, j]
+    return 0
 
 
 @pytest.mark.parametrize("row_work", [1, 1e3, 1e7])
 def test_sums_count_every_row_once_on_any_number_of_threads(row_work, rng):
     samples = rng.standard_normal((1001, 3))
     one, many = (
-        sum_over(column_sums, samples, (), shape=(3,), row_work=row_work, n_jobs=n_jobs)
-        for n_jobs in (1, None)
+        sum_over(column_sums, None, samples, (), (3,), row_work, n_jobs) for n_jobs in (1, None)
     )
     np.testing.assert_array_equal(one, many)
     assert_close(one, samples.sum(axis=0), 1e-13)
+
+
+def test_bounds_checking_refuses_a_job_of_another_type(monkeypatch):
+    sum_over(column_sums, None, np.ones((2, 3)), (), (3,), 1, 1)
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    sum_over(column_sums, None, np.ones((2, 3)), (), (3,), 1, 1)
+    with pytest.raises(TypeError, match="follows one of"):
+        sum_over(column_sums, None, np.ones((2, 3), order="F"), (), (3,), 1, 1)
 
 
 def test_long_work_is_cut_into_launches():

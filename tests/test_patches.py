@@ -6,6 +6,7 @@ from scipy.fft import dct, dctn
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
+from fastdl.cpu.membrane import fill_smoothly
 from fastdl.cpu.patches import expand
 from fastdl.cpu.spectra import Canvas, shrink
 from fastdl.image import _waves, assemble_patches, extract_patches, overcomplete_dct
@@ -144,3 +145,14 @@ def test_shrinking_spectra_matches_the_fft(rng, n_channels, height, width):
     assert missing.any()
     assert_close(canvas.planes, mixed(planes - step * missing), 1e-5)
     assert_close(canvas.velocity, mixed(0.5 * step * missing), 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (7, 10), (33, 40)])
+def test_a_membrane_lies_between_the_observed_pixels(rng, shape):
+    missing = rng.random(shape) < 0.8
+    missing[0, 0] = False
+    given = np.where(missing, 0, rng.uniform(1, 2, shape)).astype(np.float32)
+    plane = given.copy()
+    fill_smoothly(plane, missing)
+    np.testing.assert_array_equal(plane[~missing], given[~missing])
+    assert 1 <= plane.min() <= plane.max() <= 2

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastdl.cpu._jit import helper, inline
+from fastdl.cpu._jit import inline
 from fastdl.cpu._simd import lanes, load, load_first, prefetch, splat, store, totals, zeros
 
 _VECTORS_AHEAD = 128
@@ -104,7 +104,7 @@ def _gram_tile(panel: Any, i: int, j: int, stop: int, out: Any, upcoming: Any, f
             store(out, (i + row, j2), load(out, (i + row, j2)) + sums[2])
 
 
-@helper
+@inline
 def add_gram(panel: Any, n: int, out: Any, upcoming: Any) -> None:
     """Add ``panelᵀ panel`` to the upper triangle of out, and leave the rest unspecified.
 

@@ -1,11 +1,13 @@
 """Dividing the samples among launches and threads, in a way that the thread count cannot change."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastdl.cpu._jit import PARALLEL_WORK, Kernel, inline
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import PARALLEL_WORK, inline
 
 # Ctrl-C waits for a kernel, so one launch does at most this many multiply-adds.
 _LAUNCH_WORK = 4e9
@@ -54,26 +56,31 @@ def add_up(sums: Any) -> Any:
     return np.add.reduce(sums) if len(sums) > 1 else sums[0]
 
 
+class Pass(NamedTuple):
+    """The samples of one launch, a kernel's own arguments, and each chunk's sums to add to."""
+
+    samples: Any
+    args: Any
+    sums: Any
+
+
 def sum_over(
-    kernel: Kernel,
+    kernel: Chunked,
+    kind: Hashable,
     samples: Any,
     args: tuple[Any, ...],
     shape: tuple[int, ...],
     row_work: float,
     n_jobs: int | None,
 ) -> Any:
-    """Run ``kernel(samples, *args, sums)``, which adds chunk c into ``sums[c]``, and total them.
-
-    The total is float64, of the given shape.
-    """
-    if (work := len(samples) * row_work) < PARALLEL_WORK:  # Dividing it up would take as long.
+    """Run a kernel whose job is a `Pass`, and total its sums: float64, of the given shape."""
+    if len(samples) * row_work < PARALLEL_WORK:  # Dividing it up would take as long.
         sums = np.zeros((1, *shape))
-        kernel(samples, *args, sums, work=work, n_jobs=n_jobs)
+        kernel(Pass(samples, args, sums), kind, 1, n_jobs)
         return sums[0]
     parts = launches(len(samples), row_work)
     n_chunks = chunk_count(parts[0].stop, row_work, math.prod(shape))
     sums = np.zeros((n_chunks, *shape))
     for rows in parts:
-        part = samples[rows]
-        kernel(part, *args, sums, work=len(part) * row_work, n_jobs=n_jobs)
+        kernel(Pass(samples[rows], args, sums), kind, n_chunks, n_jobs)
     return add_up(sums)

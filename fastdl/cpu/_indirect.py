@@ -1,7 +1,9 @@
 """Running a large compiled function on each chunk of a job, through its address.
 
 Numba copies a callee into its caller and optimises it again, several times over for a ``prange``
-loop. For a large body that takes longer than compiling the body did.
+loop. For a large body that takes longer than compiling the body did. Each copy may
+also order its sums differently, whereas one body gives the same bits on any number of threads, and
+whether it was just compiled or comes from the cache. For that it must sum only in `inline` code.
 """
 
 from collections.abc import Callable, Hashable
@@ -18,7 +20,7 @@ from fastdl.cpu._jit import addressed, kernel
 from fastdl.cpu._references import Reference, refer
 from fastdl.cpu._threads import run_parallel
 
-OUT_OF_MEMORY = -(2**31)
+_OUT_OF_MEMORY = -(2**31)
 
 
 class Chunked:
@@ -27,15 +29,27 @@ class Chunked:
     def __init__(self, body: Callable[[Any, int, int], int]) -> None:
         self._body = addressed(body)
         self._compiled: dict[Hashable, tuple[int, Any, Any]] = {}
+        self._types: dict[Hashable, Any] = {}
 
     def __call__(self, job: Any, kind: Hashable, n_chunks: int, n_jobs: int | None) -> list[int]:
         """Each chunk's outcome. Jobs of one `kind` must have one Numba type."""
         if kind not in self._compiled:
             self._compiled[kind] = self._compile(numba.typeof(job))
+        if numba.config.BOUNDSCHECK:
+            self._check(job, kind)
         (address, serial, parallel), outcomes = self._compiled[kind], np.empty(n_chunks, np.int64)
         if n_chunks == 1 or not run_parallel(parallel, (address, job, outcomes), n_jobs):
             serial(address, job, outcomes)
-        return outcomes.tolist()
+        results = outcomes.tolist()
+        if _OUT_OF_MEMORY in results:
+            raise MemoryError(f"cannot allocate the scratch arrays of {self._body.__module__}")
+        return results
+
+    def _check(self, job: Any, kind: Hashable) -> None:
+        """A job of another type would be misread, with no error."""
+        found = numba.typeof(job)
+        if found != self._types.setdefault(kind, found):
+            raise TypeError(f"a job of {found} follows one of {self._types[kind]}")
 
     def _compile(self, job: Any) -> tuple[int, Any, Any]:
         """The body's address, and `_run` without the dispatchers that would type each job again."""
@@ -51,7 +65,7 @@ class Chunked:
 def _call(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a function that returns an int64, on a tuple of the types that it was compiled for.
 
-    Kernels raise only when they cannot allocate, which gives `OUT_OF_MEMORY`.
+    Kernels raise only when they cannot allocate, which gives `_OUT_OF_MEMORY`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -60,7 +74,7 @@ def _call(typing: Any, address: Any, arguments: Any) -> Any:
         function = builder.inttoptr(args[0], prototype.as_pointer())
         values = cgutils.unpack_tuple(builder, args[1])
         status, result = convention.call_function(builder, function, types.int64, kinds, values)
-        return builder.select(status.is_error, result.type(OUT_OF_MEMORY), result)
+        return builder.select(status.is_error, result.type(_OUT_OF_MEMORY), result)
 
     return types.int64(types.intp, arguments), generate
 

@@ -1,6 +1,7 @@
 """The one JIT policy: flags, cache and launch of every CPU kernel."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import FunctionType
 from typing import Any, ClassVar
 
@@ -51,6 +52,11 @@ def addressed(function: Callable[..., Any]) -> Any:
     return enable_cache(numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
 
 
+def blas_scope(work: float) -> AbstractContextManager[None]:
+    """The scope for a launch that has BLAS do `work` multiply-adds, on one thread a call."""
+    return single_threaded_blas() if work >= _BLAS_THREADS_WORK else nullcontext()
+
+
 class Kernel:
     """A function with a ``prange`` loop, built twice: parallel, and as a serial twin.
 
@@ -60,12 +66,11 @@ class Kernel:
 
     instances: ClassVar[list["Kernel"]] = []
 
-    def __init__(self, function: Any, *, blas: bool = False) -> None:
+    def __init__(self, function: Any) -> None:
         twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         twin.__qualname__ = f"{function.__qualname__}_serial"  # The cache ignores flags.
         self.serial = helper(twin)
         self.parallel = enable_cache(numba.njit(parallel=dict(_PRANGE_ONLY), **_FLAGS)(function))
-        self._blas = blas
         Kernel.instances.append(self)
 
     def compile_parallel(self) -> None:
@@ -74,13 +79,6 @@ class Kernel:
             compile_parallel(self.parallel, signature)
 
     def __call__(self, *args: Any, work: float, n_jobs: int | None) -> None:
-        if self._blas and work >= _BLAS_THREADS_WORK:
-            with single_threaded_blas():
-                self._launch(args, work, n_jobs)
-        else:
-            self._launch(args, work, n_jobs)
-
-    def _launch(self, args: tuple[Any, ...], work: float, n_jobs: int | None) -> None:
         if work < PARALLEL_WORK or not run_parallel(self.parallel, args, n_jobs):
             self.serial(*args)
 
@@ -88,8 +86,3 @@ class Kernel:
 def kernel(function: Callable[..., None]) -> Kernel:
     """Make a `Kernel`."""
     return Kernel(function)
-
-
-def blas_kernel(function: Callable[..., None]) -> Kernel:
-    """Make a `Kernel` that calls BLAS inside its loop, which then runs on one thread a call."""
-    return Kernel(function, blas=True)

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from fastdl._formulas import logcosh
 from fastdl._protocols.sphere import LOG_COSH, TRUNCATED
 from fastdl.cpu._aligned import allocate
 from fastdl.cpu._blas import gemm
-from fastdl.cpu._chunks import chunk_bounds
-from fastdl.cpu._jit import blas_kernel, helper, inline
+from fastdl.cpu._chunks import Pass, chunk_bounds
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import inline
 from fastdl.cpu._sphere_point import (
     HESSIAN_VECTOR,
     VALUE,
@@ -33,41 +33,44 @@ def _add_rows(values: Any, sums: Any) -> None:
             sums[j] += values[i, j]
 
 
-@helper
-def _first_order(samples: Any, points: Any, vectors: Any, mu: Any, job: int, sums: Any) -> None:
-    m, n = points.shape
+@inline
+def _first_order(
+    samples: Any, points: Any, vectors: Any, mu: Any, job: int, room: Any, sums: Any
+) -> None:
+    """`tables` is `scratch` in rows of one entry a point, and `value_sums` is zero."""
+    (m, n), (scratch, tables, partial, value_sums) = points.shape, room
     mu = samples.dtype.type(mu)
-    scratch = np.empty((3, _BLOCK_ROWS * m), samples.dtype)
-    partial = np.empty((m, n), samples.dtype)
-    value_sums = np.zeros(m)
     for start in range(0, len(samples), _BLOCK_ROWS):
         block = samples[start : start + _BLOCK_ROWS]
         b = len(block)
         z, values, weights = scratch[0, : b * m], scratch[1, : b * m], scratch[2, : b * m]
-        gemm(1.0, block, False, points, True, 0.0, z.reshape(b, m))
+        gemm(1.0, block, False, points, True, 0.0, tables[0, :b])
         if job == HESSIAN_VECTOR:
-            gemm(1.0, block, False, vectors, True, 0.0, weights.reshape(b, m))
+            gemm(1.0, block, False, vectors, True, 0.0, tables[2, :b])
             scale_by_curvatures(z, mu, weights)
         else:
             values_and_slopes(z, mu, values, weights)
-            _add_rows(values.reshape(b, m), value_sums)
+            _add_rows(tables[1, :b], value_sums)
         if job != VALUE:
-            gemm(1.0, weights.reshape(b, m), True, block, False, 0.0, partial)
+            gemm(1.0, tables[2, :b], True, block, False, 0.0, partial)
             for i in range(m):
                 drain(partial[i], sums[i, :n])
     for i in range(m):
         sums[i, n] += value_sums[i]
 
 
-@blas_kernel
-def first_order(samples: Any, points: Any, vectors: Any, mu: float, job: int, sums: Any) -> None:
+@Chunked
+def first_order(launch: Pass, n_chunks: int, chunk: int) -> int:
     """Gradients or Hessian-vector products, then values. sums: (chunks, m, n + 1)."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        for first in range(0, len(points), _BLOCK_POINTS):
-            some = slice(first, first + _BLOCK_POINTS)
-            rows = samples[start:stop]
-            _first_order(rows, points[some], vectors[some], mu, job, sums[chunk][some])
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    samples, (points, vectors, mu, job) = launch.samples[start:stop], launch.args
+    for first in range(0, len(points), _BLOCK_POINTS):
+        some = slice(first, first + _BLOCK_POINTS)
+        m, n = points[some].shape
+        tables = allocate((3, _BLOCK_ROWS, m), samples.dtype)
+        room = tables.reshape(3, -1), tables, allocate((m, n), samples.dtype), np.zeros(m)
+        _first_order(samples, points[some], vectors[some], mu, job, room, launch.sums[chunk][some])
+    return 0
 
 
 @inline
@@ -116,20 +119,16 @@ def _block_moments(
         _add_product(curvatures[:, :b], t[:, :b], partial, sums[m : 2 * m])
 
 
-@helper
-def _moments(samples: Any, rows: Any, scale: float, contrast: int, sums: Any) -> None:
-    m, n = rows.shape
+@Chunked
+def moments(launch: Pass, n_chunks: int, chunk: int) -> int:
+    """The moments of ``t = scale rows @ y``, values last. sums: (chunks, 2 m + 1, m)."""
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    samples, (rows, scale, contrast) = launch.samples[start:stop], launch.args
+    (m, n), sums = rows.shape, launch.sums[chunk]
     # Rows a power of two apart would compete for the same few sets of the cache.
     scratch = allocate((3 * m + n, _BLOCK_ROWS + 16), rows.dtype)
     terms = scratch[:m], scratch[m : 2 * m], scratch[2 * m : 3 * m]
-    room = (scratch[3 * m :], *terms, np.empty((m, m), rows.dtype))
-    for start in range(0, len(samples), _BLOCK_ROWS):
-        _block_moments(samples[start : start + _BLOCK_ROWS], rows, scale, contrast, room, sums)
-
-
-@blas_kernel
-def moments(samples: Any, rows: Any, scale: float, contrast: int, sums: Any) -> None:
-    """The moments of ``t = scale rows @ y``, values last. sums: (chunks, 2 m + 1, m)."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        _moments(samples[start:stop], rows, scale, contrast, sums[chunk])
+    room = (scratch[3 * m :], *terms, allocate((m, m), rows.dtype))
+    for first in range(0, len(samples), _BLOCK_ROWS):
+        _block_moments(samples[first : first + _BLOCK_ROWS], rows, scale, contrast, room, sums)
+    return 0

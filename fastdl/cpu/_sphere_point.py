@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from fastdl._formulas import logcosh
 from fastdl.cpu._aligned import aligned_zeros
 from fastdl.cpu._blocks import add_gram, sweep
-from fastdl.cpu._chunks import chunk_bounds
+from fastdl.cpu._chunks import Pass, chunk_bounds
 from fastdl.cpu._exp import exp_and_expm1
-from fastdl.cpu._jit import helper, inline, kernel
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import helper, inline
 from fastdl.cpu._simd import lanes, load_first, splat, store, total, zeros
 
 VALUE, GRADIENT, HESSIAN_VECTOR = range(3)
@@ -77,11 +77,12 @@ def drain(partial: Any, sums: Any) -> None:
         partial[j] = 0
 
 
-@helper
-def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums: Any) -> None:
-    n = len(point)
+@inline
+def _first_order(
+    samples: Any, point: Any, vector: Any, mu: Any, job: int, room: Any, sums: Any
+) -> None:
+    n, (features, scalars) = len(point), room
     mu = samples.dtype.type(mu)
-    features, scalars = aligned_zeros(3, n, samples), aligned_zeros(3, _BLOCK_ROWS, samples)
     q, v, partial = features[0], features[1], features[2]
     z, values, weights = scalars[0], scalars[1], scalars[2]
     for j in range(n):
@@ -108,13 +109,15 @@ def _first_order(samples: Any, point: Any, vector: Any, mu: Any, job: int, sums:
             behind = block
 
 
-@kernel
-def first_order(samples: Any, points: Any, vectors: Any, mu: float, job: int, sums: Any) -> None:
+@Chunked
+def first_order(launch: Pass, n_chunks: int, chunk: int) -> int:
     """Gradients or Hessian-vector products, then values. sums: (chunks, m, n + 1)."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        for i in range(len(points)):
-            _first_order(samples[start:stop], points[i], vectors[i], mu, job, sums[chunk, i])
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    samples, (points, vectors, mu, job) = launch.samples[start:stop], launch.args
+    for i in range(len(points)):
+        room = aligned_zeros(3, samples.shape[1], samples), aligned_zeros(3, _BLOCK_ROWS, samples)
+        _first_order(samples, points[i], vectors[i], mu, job, room, launch.sums[chunk, i])
+    return 0
 
 
 @inline
@@ -129,28 +132,26 @@ def _stage(block: Any, i: int, factor: Any, panel: Any, row: int) -> Any:
     return total(squares)
 
 
-@helper
-def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None:
-    n = len(point)
+@inline
+def _hessian(samples: Any, point: Any, mu: Any, slack: float, room: Any, sums: Any) -> None:
+    n, (q, scalars, panel, partial) = len(point), room
     mu = samples.dtype.type(mu)
-    q, scalars = aligned_zeros(1, n, samples)[0], aligned_zeros(2, _BLOCK_ROWS, samples)
     z, weights = scalars[0], scalars[1]
-    panel = aligned_zeros(min(_PANEL_ROWS, len(samples)), max(n, 3 * lanes(samples)), samples)
-    partial = aligned_zeros(n + 3, n, samples)
     for j in range(n):
         q[j] = point[j]
-    count, panels, trace = 0, 0, 0.0
+    count, panels, trace, allowance = 0, 0, 0.0, slack / len(samples)
     for start in range(0, len(samples), _BLOCK_ROWS):
         block = samples[start : start + _BLOCK_ROWS]
         b = len(block)
         sweep(block, q, z, block[:0], weights, q)
-        weights[:] = 1
+        for i in range(b):
+            weights[i] = 1
         scale_by_curvatures(z[:b], mu, weights)
-        # At small μ most samples add less than rounding error. The trace only grows, so those
-        # left out stay below a share `slack` of it.
-        negligible = slack * trace / len(samples)
         for i in range(b):
             share = _stage(block, i, np.sqrt(weights[i]), panel, count)
+            # At small μ most samples add less than rounding error. The trace only grows, so those
+            # left out stay below a share `slack` of it.
+            negligible = allowance * trace
             trace += share
             count += share > negligible or negligible == 0 or share == np.inf
             last = start + i + 1 == len(samples)
@@ -163,12 +164,19 @@ def _hessian(samples: Any, point: Any, mu: Any, slack: float, sums: Any) -> None
                         drain(partial[j, first:], sums[j, first:])
 
 
-@kernel
-def hessian(samples: Any, point: Any, mu: float, slack: float, sums: Any) -> None:
+@Chunked
+def hessian(launch: Pass, n_chunks: int, chunk: int) -> int:
     """The Hessian's upper triangle, with the rest unspecified. sums: (chunks, n, n)."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        _hessian(samples[start:stop], point, mu, slack, sums[chunk])
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    samples, (point, mu, slack), n = launch.samples[start:stop], launch.args, launch.sums.shape[1]
+    room = (
+        aligned_zeros(1, n, samples)[0],
+        aligned_zeros(2, _BLOCK_ROWS, samples),
+        aligned_zeros(min(_PANEL_ROWS, len(samples)), max(n, 3 * lanes(samples)), samples),
+        aligned_zeros(n + 3, n, samples),
+    )
+    _hessian(samples, point, mu, slack, room, launch.sums[chunk])
+    return 0
 
 
 @helper
@@ -185,18 +193,12 @@ def mirror(matrix: Any) -> None:
                 matrix[np.uintp(i), np.uintp(first + j)] = rows[j, np.uintp(i)]
 
 
-@helper
-def _squared_norm(samples: Any, scale: float) -> float:
-    entries = samples.reshape(-1)
-    result = 0.0
+@Chunked
+def squared_norm(launch: Pass, n_chunks: int, chunk: int) -> int:
+    """``‖scale y‖²``. sums: (chunks, 1)."""
+    start, stop = chunk_bounds(len(launch.samples), n_chunks, chunk)
+    entries, (scale,), result = launch.samples[start:stop].reshape(-1), launch.args, 0.0
     for i in range(len(entries)):
         result += (scale * entries[i]) ** 2
-    return result
-
-
-@kernel
-def squared_norm(samples: Any, scale: float, sums: Any) -> None:
-    """``‖scale y‖²``. sums: (chunks, 1)."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(samples), len(sums), chunk)
-        sums[chunk, 0] += _squared_norm(samples[start:stop], scale)
+    launch.sums[chunk, 0] += result
+    return 0

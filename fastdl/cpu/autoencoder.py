@@ -1,17 +1,18 @@
 """The autoencoder's loss and gradient, touching only the rows of each sample's active set."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numba import prange
 
 from fastdl._protocols.autoencoder import Network, Sums, Supports
 from fastdl.cpu import _simd as simd
 from fastdl.cpu import autoencoder_rows as rows
+from fastdl.cpu._aligned import allocate
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import add_up, chunk_bounds, launches, read_only
-from fastdl.cpu._jit import blas_kernel, helper, inline
-from fastdl.cpu.autoencoder_gate import activation, block_room, encode, fire, padded_bias
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import blas_scope, inline
+from fastdl.cpu.autoencoder_gate import activation, block_rows, encode, fire, padded_bias
 from fastdl.cpu.autoencoder_rows import four
 
 # Tables of sums have the samples' dtype, so a launch is kept to 200,000 samples, which leaves
@@ -158,55 +159,35 @@ def _walk(
     tallies[h, 0], tallies[h, 1] = loss / 2, energy
 
 
-@helper
-def _pass_chunk(
-    samples: Any,
-    starts: Any,
-    atoms: Any,
-    model: Any,
-    flags: Any,
-    projections: Any,
-    vectors: Any,
-    out: Any,
-) -> None:
-    size = len(model[0]) + 3
-    units = np.empty(size, np.int32), np.empty(size, samples.dtype), np.empty(size, samples.dtype)
+class _Passing(NamedTuple):
+    """The samples of one launch. An empty `starts`, gradient or `residuals` turns that part off."""
+
+    samples: Any
+    starts: Any
+    atoms: Any
+    model: Any
+    flags: Any
+    gradients: Any  # (chunks, h + 1, padded n)
+    tallies: (
+        Any  # (chunks, h + 1, 2) each atom's usage and multiple of itself, then loss and energy
+    )
+    residuals: Any
+
+
+@Chunked
+def _pass(job: _Passing, n_chunks: int, chunk: int) -> int:
+    start, stop = chunk_bounds(len(job.samples), n_chunks, chunk)
+    table, _, bias, _ = job.model
+    dtype, size = table.dtype, len(table) + 3
+    block = 0 if len(job.starts) else min(block_rows(bias), stop - start)
+    vectors, units = allocate((2, table.shape[1]), dtype), allocate((2, size), dtype)
+    projections, active = allocate((block, len(bias)), dtype), allocate((size,), np.int32)
+    room = projections, vectors[0], vectors[1], active, units[0], units[1]
+    out = job.gradients[chunk], job.tallies[chunk], job.residuals[start:stop]
     rows.clear(out[0])
-    _walk(samples, starts, atoms, model, flags, (projections, vectors[0], vectors[1], *units), out)
-
-
-@blas_kernel
-def _pass(
-    samples: Any,
-    starts: Any,
-    atoms: Any,
-    table: Any,
-    squares: Any,
-    bias: Any,
-    constants: Any,
-    flags: Any,
-    projections: Any,
-    vectors: Any,
-    gradients: Any,
-    tallies: Any,
-    residuals: Any,
-) -> None:
-    """One pass over the samples. An empty `starts`, gradient or `residuals` turns that part off.
-
-    tallies: (n_chunks, h + 1, 2), each atom's usage and multiple of itself, then loss and energy.
-    """
-    for chunk in prange(len(tallies)):
-        start, stop = chunk_bounds(len(samples), len(tallies), chunk)
-        _pass_chunk(
-            samples[start:stop],
-            starts[start : stop + 1],
-            atoms,
-            (table, squares, bias, constants),
-            flags,
-            projections[chunk],
-            vectors[chunk],
-            (gradients[chunk], tallies[chunk], residuals[start:stop]),
-        )
+    samples, starts = job.samples[start:stop], job.starts[start : stop + 1]
+    _walk(samples, starts, job.atoms, job.model, job.flags, room, out)
+    return 0
 
 
 class Passes:
@@ -225,22 +206,20 @@ class Passes:
         bias = padded_bias(network.bias)
         constants = network.relative_bias, network.scale, network.lambda1, network.lambda2
         flags = network.published, network.mirrored, network.output_relu
-        model = table, squares, bias, np.array(constants, dtype), flags
+        model = table, squares, bias, np.array(constants, dtype)
         # Five operations on each active row, guessing that one unit in twenty will fire.
         n_active = len(weights) / 20 if gated else len(atoms) / n_samples
         row_work = gated * weights.size + 5 * rows.SPARSE_COST * (n_active + 1) * table.shape[1]
         total, tally = None, np.zeros((len(table), 2))
         for part in launches(n_samples, max(row_work, _MIN_ROW_WORK)):
             samples = self._samples[part]
-            n_chunks, work = rows.share_out(len(samples), row_work, table.size)
+            n_chunks = rows.share_out(len(samples), row_work, table.size)
             partial = rows.empty_tables(n_chunks, len(table) * gradient, n, dtype)
-            # Rows to spare keep the chunks' scratch off each other's cache lines.
-            vectors = rows.empty_tables(n_chunks, 2 + -(-1024 // table.strides[0]), n, dtype)
-            room = block_room(n_chunks, len(samples) * gated, bias), vectors
             tallies = np.zeros((n_chunks, len(table), 2))
-            inputs = samples, starts[part.start : part.stop + 1], atoms
-            outputs = partial, tallies, residuals[part]
-            _pass(*inputs, *model, *room, *outputs, work=work, n_jobs=self._n_jobs)
+            inputs = samples, starts[part.start : part.stop + 1], atoms, model, flags
+            job = _Passing(*inputs, partial, tallies, residuals[part])
+            with blas_scope(gated * len(samples) * weights.size):
+                _pass(job, dtype, n_chunks, self._n_jobs)
             tallies = add_up(tallies)
             tally += tallies
             if gradient:

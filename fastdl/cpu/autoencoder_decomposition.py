@@ -10,16 +10,17 @@ the supports meet each pair of atoms many times, BLAS does all the work on the f
 finds the inner products of every pair beforehand, and applies the sum of ``[P Q]`` afterwards.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 
 from fastdl._protocols.autoencoder import Moments, Network, Supports
 from fastdl.cpu import _simd as simd
 from fastdl.cpu import autoencoder_rows as rows
+from fastdl.cpu._aligned import allocate
 from fastdl.cpu._chunks import add_up, chunk_bounds, launches, read_only
-from fastdl.cpu._jit import helper, inline, kernel
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import inline
 from fastdl.cpu._threads import single_threaded_blas
 from fastdl.cpu.autoencoder_rows import four
 from fastdl.cpu.autoencoder_tiles import add_product, inner_products
@@ -143,37 +144,28 @@ def _walk(
         _support(sources[: 2 * count], ramp[:count], k, model, published, room, out)
 
 
-@helper
-def _chunk(starts: Any, atoms: Any, model: Any, published: bool, room: Any, out: Any) -> None:
+class _Decomposing(NamedTuple):
+    """The supports of one launch, of at most `k` atoms, and each chunk's sums."""
+
+    starts: Any
+    atoms: Any
+    k: int
+    model: Any
+    published: bool
+    sums: Any  # e, or with pairs ``[P Q]ᵀ``
+    tallies: Any  # (chunks, h + 1, 2) for α and β
+
+
+@Chunked
+def _decompose(job: _Decomposing, n_chunks: int, chunk: int) -> int:
+    start, stop = chunk_bounds(len(job.starts) - 1, n_chunks, chunk)
+    out, lanes = (job.sums[chunk], job.tallies[chunk]), simd.lanes(job.sums)
+    room = allocate((6 * job.k + 1, -(-job.k // lanes) * lanes), job.sums.dtype)
+    lists = allocate((2, 2 * job.k), np.uintp)
+    rows.clear(room)
     rows.clear(out[0])
-    _walk(starts, atoms, model, published, room, np.empty((2, 2 * room.shape[1]), np.uintp), out)
-
-
-@kernel
-def _decompose(
-    starts: Any,
-    atoms: Any,
-    table: Any,
-    pairs: Any,
-    squares: Any,
-    bias: Any,
-    constants: Any,
-    published: bool,
-    room: Any,
-    sums: Any,
-    tallies: Any,
-) -> None:
-    """For each chunk, sums: e, or with `pairs` ``[P Q]ᵀ``; tallies: (h + 1, 2) for α and β."""
-    for chunk in prange(len(sums)):
-        start, stop = chunk_bounds(len(starts) - 1, len(sums), chunk)
-        _chunk(
-            starts[start : stop + 1],
-            atoms,
-            (table, pairs, squares, bias, constants),
-            published,
-            room[chunk],
-            (sums[chunk], tallies[chunk]),
-        )
+    _walk(job.starts[start : stop + 1], job.atoms, job.model, job.published, room, lists, out)
+    return 0
 
 
 def _product(left: Any, right: Any) -> Any:
@@ -205,15 +197,12 @@ class Passes:
         total: Any = None
         tally = np.zeros((h + 1, 2))
         for part in launches(len(sizes), max(row_work, 20_000)):
-            count = part.stop - part.start
-            n_chunks, work = rows.share_out(count, row_work, height * width)
-            # Rows to spare keep the chunks' scratch off each other's cache lines.
-            room = rows.empty_tables(n_chunks, 6 * k + 64, k, dtype)
-            room.fill(0)
+            n_chunks = rows.share_out(part.stop - part.start, row_work, height * width)
             sums = rows.empty_tables(n_chunks, height, width, dtype)
             tallies = np.zeros((n_chunks, h + 1, 2))
-            inputs = starts[part.start : part.stop + 1], atoms, *model, network.published
-            _decompose(*inputs, room, sums, tallies, work=work, n_jobs=self._n_jobs)
+            some = starts[part.start : part.stop + 1]
+            job = _Decomposing(some, atoms, k, model, network.published, sums, tallies)
+            _decompose(job, dtype, n_chunks, self._n_jobs)
             tally += add_up(tallies)
             if paired:
                 total = sums.sum(axis=0, dtype=np.float64) + (0 if total is None else total)

@@ -1,20 +1,21 @@
 """The hidden layer: which units fire on a sample, and the sparse codes that makes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import prange, types
+from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
 from fastdl._protocols.autoencoder import Network
 from fastdl.cpu import _simd as simd
+from fastdl.cpu._aligned import allocate
 from fastdl.cpu._blas import gemm
 from fastdl.cpu._chunks import chunk_bounds, chunk_count, read_only
-from fastdl.cpu._jit import blas_kernel, helper, inline
-from fastdl.cpu.autoencoder_rows import empty_tables
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import blas_scope, inline
 
 _WORD = 64
 _MAX_CODE_ENTRIES = 2**23
@@ -38,13 +39,13 @@ def padded_bias(bias: Any) -> Any:
     return padded
 
 
-def block_room(n_chunks: int, n_rows: int, bias: Any) -> Any:
-    """Room for z on a block of each chunk's samples: (n_chunks, block, padded h).
+@inline
+def block_rows(bias: Any) -> int:
+    """For how many samples to compute z at once.
 
     BLAS repacks the weights for every block, so blocks stay tall even when they outgrow the cache.
     """
-    block = min(max(2**19 // bias.nbytes, 96), 256, -(-n_rows // n_chunks))
-    return empty_tables(n_chunks, block, len(bias), bias.dtype)
+    return min(max(2**19 // (len(bias) * bias.itemsize), 96), 256)
 
 
 @inline
@@ -74,18 +75,19 @@ def activation(z: Any, threshold: Any, mirrored: bool) -> Any:
     return z - (np.sign(z) * threshold if mirrored else threshold)
 
 
-@helper
-def _encode_chunk(
-    samples: Any,
-    weights: Any,
-    bias: Any,
-    relative_bias: Any,
-    mirrored: bool,
-    room: Any,
-    sizes: Any,
-    atoms: Any,
-    values: Any,
-) -> None:
+class _Encoding(NamedTuple):
+    """Each chunk packs its codes at the front of its row of `atoms` and of `values`."""
+
+    samples: Any
+    layer: Any
+    sizes: Any
+    atoms: Any
+    values: Any
+
+
+@inline
+def _encode_rows(samples: Any, layer: Any, room: Any, sizes: Any, atoms: Any, values: Any) -> None:
+    weights, bias, relative_bias, mirrored = layer
     h, used = len(weights), 0
     for first in range(0, len(samples), len(room)):
         block = samples[first : first + len(room)]
@@ -103,32 +105,13 @@ def _encode_chunk(
             used += count
 
 
-@blas_kernel
-def _encode(
-    samples: Any,
-    weights: Any,
-    bias: Any,
-    relative_bias: Any,
-    mirrored: bool,
-    room: Any,
-    sizes: Any,
-    atoms: Any,
-    values: Any,
-) -> None:
-    """Each chunk packs its codes at the front of its row of `atoms` and of `values`."""
-    for chunk in prange(len(room)):
-        start, stop = chunk_bounds(len(samples), len(room), chunk)
-        _encode_chunk(
-            samples[start:stop],
-            weights,
-            bias,
-            relative_bias,
-            mirrored,
-            room[chunk],
-            sizes[start:stop],
-            atoms[chunk],
-            values[chunk],
-        )
+@Chunked
+def _encode(job: _Encoding, n_chunks: int, chunk: int) -> int:
+    start, stop = chunk_bounds(len(job.samples), n_chunks, chunk)
+    samples, sizes, bias = job.samples[start:stop], job.sizes[start:stop], job.layer[1]
+    room = allocate((min(block_rows(bias), max(stop - start, 1)), len(bias)), bias.dtype)
+    _encode_rows(samples, job.layer, room, sizes, job.atoms[chunk], job.values[chunk])
+    return 0
 
 
 def encode(samples: Any, weights: Any, network: Network, n_jobs: int | None) -> Any:
@@ -138,15 +121,14 @@ def encode(samples: Any, weights: Any, network: Network, n_jobs: int | None) -> 
     n_chunks = chunk_count(step, weights.size, weights.size // 8 + 1)
     bias = padded_bias(network.bias)
     layer = read_only(weights), bias, dtype.type(network.relative_bias), network.mirrored
-    room = block_room(n_chunks, step, bias)
     atoms = np.empty((n_chunks, -(-step // n_chunks) * h), np.int32)
     values = np.empty(atoms.shape, dtype)
     sizes = np.empty(n_samples, np.int64)
     pieces = []
     for first in range(0, n_samples, step):
         part, counts = samples[first : first + step], sizes[first : first + step]
-        work = len(part) * weights.size
-        _encode(part, *layer, room, counts, atoms, values, work=work, n_jobs=n_jobs)
+        with blas_scope(len(part) * weights.size):
+            _encode(_Encoding(part, layer, counts, atoms, values), dtype, n_chunks, n_jobs)
         bounds = len(part) * np.arange(n_chunks + 1) // n_chunks
         for chunk, used in enumerate(np.diff(np.append(0, counts.cumsum())[bounds])):
             pieces.append((values[chunk, :used].copy(), atoms[chunk, :used].copy()))

@@ -27,11 +27,11 @@ def empty_tables(count: int, n_rows: int, n_columns: int, dtype: np.dtype) -> An
     return aligned_empty((count, n_rows, -(-n_columns // lanes) * lanes), dtype)
 
 
-def share_out(n_rows: int, row_work: float, table_size: int) -> tuple[int, float]:
-    """The chunks for rows that add into a table each, and the `work` to launch them with."""
+def share_out(n_rows: int, row_work: float, table_size: int) -> int:
+    """How many chunks to cut rows into, when each adds into a table of its own."""
     if n_rows * row_work < _TABLE_COST * table_size:
-        return 1, 0
-    return chunk_count(n_rows, row_work, table_size), n_rows * row_work
+        return 1
+    return chunk_count(n_rows, row_work, table_size)
 
 
 @inline

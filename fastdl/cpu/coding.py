@@ -9,7 +9,6 @@ from fastdl.cpu._chunks import chunk_count, read_only
 from fastdl.cpu._coding_batch import Batch, pack
 from fastdl.cpu._coding_kernels import OUTGROWN
 from fastdl.cpu._coding_methods import Stepping, Thresholding
-from fastdl.cpu._indirect import OUT_OF_MEMORY
 
 _LAUNCH_ENTRIES = 2**21
 # Ctrl-C waits for a launch, so one does about this many multiply-adds at most.
@@ -51,8 +50,6 @@ class Coder:
             ends = indptr[start : stop + 1]
             batch = Batch(samples[start:stop], mask[start:stop], ends, indices, values, capacity)
             outcomes = method.run(method.job(batch, masked), method.kind, n_chunks, self._n_jobs)
-            if OUT_OF_MEMORY in outcomes:
-                raise MemoryError(f"cannot allocate the factors of codes with {capacity} atoms")
             if OUTGROWN in outcomes:
                 length = capacity = 2 * capacity
                 continue

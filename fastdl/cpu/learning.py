@@ -11,7 +11,6 @@ from fastdl._protocols.learning import Sums
 from fastdl.cpu import learning_kernels as kernels
 from fastdl.cpu._aligned import aligned_empty
 from fastdl.cpu._chunks import chunk_count, launches, read_only
-from fastdl.cpu._indirect import OUT_OF_MEMORY
 from fastdl.cpu._simd import VECTOR_BYTES
 from fastdl.cpu.coding import Coder
 
@@ -78,8 +77,7 @@ class Fit:
         tallies = np.zeros((n_chunks, 3, len(atoms)))
         for rows in launches(n_rows, row_work):
             job = kernels.Summing(coded, atoms, rows.start, rows.stop, tables, tallies, errors)
-            if OUT_OF_MEMORY in kernels.accumulate(job, atoms.dtype, n_chunks, self._n_jobs):
-                raise MemoryError(f"cannot allocate a residual of {n} features")
+            kernels.accumulate(job, atoms.dtype, n_chunks, self._n_jobs)
         for chunk in range(1, n_chunks):
             tables[0] += tables[chunk]
             tallies[0] += tallies[chunk]

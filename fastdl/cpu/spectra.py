@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 
 from fastdl.cpu._aligned import allocate
 from fastdl.cpu._chunks import chunk_bounds, chunk_count
-from fastdl.cpu._indirect import OUT_OF_MEMORY, Chunked
+from fastdl.cpu._indirect import Chunked
 from fastdl.cpu._jit import inline
 from fastdl.cpu._simd import (
     VECTOR_BYTES,
@@ -90,8 +90,7 @@ def shrink(
     n_chunks = chunk_count(len(tops) // 2, row_work)
     for odd in (0, 1):
         job = _Half(canvas, transform, tops, lefts, odd, np.float32(share), np.float32(momentum))
-        if OUT_OF_MEMORY in _shrink(job, None, n_chunks, n_jobs):
-            raise MemoryError(f"cannot allocate the spectra of a window of {size} pixels")
+        _shrink(job, None, n_chunks, n_jobs)
 
 
 @Chunked

@@ -9,7 +9,8 @@ from fastdl.cpu import _sphere_batch as batch
 from fastdl.cpu import _sphere_point as point_kernels
 from fastdl.cpu import largest_magnitude
 from fastdl.cpu._chunks import read_only, sum_over
-from fastdl.cpu._jit import Kernel
+from fastdl.cpu._indirect import Chunked
+from fastdl.cpu._jit import blas_scope
 
 # The work of one log cosh, in multiply-adds.
 _SCALAR_WORK = 40
@@ -23,17 +24,23 @@ class Passes:
     def __init__(self, samples: Any, *, n_jobs: int | None) -> None:
         self._samples = read_only(samples)
         self._n_jobs = n_jobs
-        self.n_samples, self._n = samples.shape
+        (self.n_samples, self._n), self._dtype = samples.shape, samples.dtype
 
-    def _sum(self, kernel: Kernel, args: Any, shape: tuple[int, ...], work: float) -> Any:
-        return sum_over(kernel, self._samples, args, shape, work, self._n_jobs)
+    def _sum(self, kernel: Chunked, args: Any, shape: tuple[int, ...], work: float) -> Any:
+        return sum_over(kernel, self._dtype, self._samples, args, shape, work, self._n_jobs)
+
+    def _rows(self, points: Any) -> Any:
+        return read_only(np.ascontiguousarray(points, self._dtype))
 
     def _first_order(self, points: Any, vectors: Any, mu: float, job: int) -> Any:
         """For each point, a weighted sum of the samples and then the value: (m, n + 1)."""
-        m, n = points.shape
-        kernel = batch.first_order if m >= _BATCH else point_kernels.first_order
-        args = read_only(points), read_only(vectors), mu, job
-        return self._sum(kernel, args, (m, n + 1), m * (2 * n + _SCALAR_WORK))
+        (m, n), rows = points.shape, self._rows(points)
+        args = rows, rows if vectors is points else self._rows(vectors), float(mu), job
+        work = m * (2 * n + _SCALAR_WORK)
+        if m < _BATCH:
+            return self._sum(point_kernels.first_order, args, (m, n + 1), work)
+        with blas_scope(self.n_samples * work):
+            return self._sum(batch.first_order, args, (m, n + 1), work)
 
     def value(self, points: Any, mu: float) -> Any:
         return self._first_order(points, points, mu, point_kernels.VALUE)[:, -1]
@@ -47,13 +54,13 @@ class Passes:
 
     def hessian(self, point: Any, mu: float, slack: float) -> Any:
         n = self._n
-        args, work = (read_only(point), mu, slack), n * (n / 2 + 2) + _SCALAR_WORK
+        args, work = (self._rows(point), float(mu), float(slack)), n * (n / 2 + 2) + _SCALAR_WORK
         hessian = self._sum(point_kernels.hessian, args, (n, n), work)
         point_kernels.mirror(hessian)
         return hessian
 
     def squared_norm(self, scale: float) -> Any:
-        return self._sum(point_kernels.squared_norm, (scale,), (1,), self._n)[0]
+        return self._sum(point_kernels.squared_norm, (float(scale),), (1,), self._n)[0]
 
     def moments(self, rows: Any, contrast: int, single: bool) -> tuple[Any, Any, Any]:
         m, n = rows.shape
@@ -61,7 +68,9 @@ class Passes:
         scale = 2.0 ** (math.frexp(largest_magnitude(rows))[1] - 1)
         rows = np.asarray(rows / scale, np.float32 if single else np.float64, "C")
         work = m * (n + 2 * m + _SCALAR_WORK)
-        sums = self._sum(batch.moments, (rows, scale, contrast), (2 * m + 1, m), work)
+        kind, args, shape = (self._dtype, single), (rows, scale, contrast), (2 * m + 1, m)
+        with blas_scope(self.n_samples * work):
+            sums = sum_over(batch.moments, kind, self._samples, args, shape, work, self._n_jobs)
         return sums[-1], sums[:m], sums[m:-1]
 
     def take(self, indices: Any) -> Any:

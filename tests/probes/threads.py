@@ -6,7 +6,7 @@ import numpy as np
 from numba.core import event
 
 import fastdl
-from fastdl.cpu import _chunks, _jit
+from fastdl.cpu import _chunks, _indirect, _jit, autoencoder_rows
 from tests.entry_points import ENTRIES
 
 
@@ -17,6 +17,8 @@ def main():
 
     launches, run_parallel = [], _jit.run_parallel
     _jit.run_parallel = lambda *args: launches.append(run_parallel(*args)) or launches[-1]
+    _indirect.run_parallel = _jit.run_parallel
+    autoencoder_rows._TABLE_COST = 0
     _jit.PARALLEL_WORK = _chunks.PARALLEL_WORK = 0  # So that small problems are shared out too.
     calls = {}
     with event.install_recorder("numba:compile") as recorder:
