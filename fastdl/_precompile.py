@@ -87,7 +87,9 @@ def _image(samples: Any) -> None:
     # The ratio of range to noise chooses the precision, not the image's dtype.
     for sigma in (0.1, 1e-5) if samples.dtype == np.float64 else (0.1,):
         image.denoise(samples[:40], sigma, patch_size=5, n_atoms=30, n_jobs=1)
-    image.inpaint(samples[:40], samples[:40] >= 0, patch_size=5, n_atoms=30, n_jobs=1)
+    observed = np.ones(samples[:40].shape, bool)
+    observed[10:14] = False
+    image.inpaint(samples[:40], observed, patch_size=5, n_atoms=30, n_jobs=1)
 
 
 _FAMILIES: dict[str, Callable[[Any], None]] = {

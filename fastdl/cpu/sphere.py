@@ -1,6 +1,7 @@
 """Log-cosh sums on the CPU."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ class Passes:
         self._samples = read_only(samples)
         self._n_jobs = n_jobs
         (self.n_samples, self._n), self._dtype = samples.shape, samples.dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickled array comes back writable, which the kernels would take for another type.
+        return partial(Passes, n_jobs=self._n_jobs), (self._samples,)
 
     def _sum(self, kernel: Chunked, args: Any, shape: tuple[int, ...], work: float) -> Any:
         return sum_over(kernel, self._dtype, self._samples, args, shape, work, self._n_jobs)
