@@ -53,16 +53,22 @@ def _steps(count: int) -> dict[str, Any]:
     return {"callback": lambda step: step["n_iter"] == count, "random_state": 0, "n_jobs": 1}
 
 
+def _lasso(samples: Any) -> None:
+    for each in (samples, samples.astype(np.float64)):  # It may turn to float64.
+        coding.lasso(each, samples[:30], 1, n_jobs=1)
+
+
 def _coding(samples: Any) -> None:
     atoms = datasets.random_dictionary(30, samples.shape[1], random_state=0)
     coding.omp(samples, atoms, 3, n_jobs=1)
-    coding.lasso(samples, atoms, 1, n_jobs=1)
+    _lasso(samples)
     coding.lars(samples, atoms, 3, n_jobs=1)
     coding.soft_threshold(samples, atoms, 1, n_jobs=1)
 
 
 def _learning(samples: Any) -> None:
     learn(samples, 30, n_nonzero=3, **_steps(8))
+    _lasso(samples)
 
 
 def _sphere(samples: Any) -> None:

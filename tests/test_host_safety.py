@@ -170,6 +170,20 @@ def test_nothing_is_left_to_compile_after_precompile(threaded):
     assert threaded["missed"] == []
 
 
+def test_precompiling_float32_covers_the_lassos_turn_to_float64():
+    code = """
+    import fastdl
+    from tests.probes.threads import ENTRIES, recording_builds
+
+    fastdl.precompile("coding", dtype="float32", parallel=False)
+    samples = ENTRIES["lasso"].arguments["samples"].astype("float32")
+    with recording_builds() as builds:
+        ENTRIES["lasso"](samples=samples, alpha=1e-7, n_jobs=1)
+    print(builds.call_count)
+    """
+    assert run_python(code) == "0"
+
+
 @pytest.mark.parametrize(
     ("families", "options", "name"),
     [(["omp"], {}, "family"), ([], {"dtype": int}, "dtype"), ([], {"parallel": 1}, "parallel")],

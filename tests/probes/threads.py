@@ -1,13 +1,20 @@
 """Every entry point after `precompile`, on one thread and on two."""
 
 import warnings
+from unittest import mock
 
 import numpy as np
-from numba.core import event
+from numba.core.dispatcher import Dispatcher
 
 import fastdl
 from fastdl.cpu import _chunks, _indirect, _jit, autoencoder_rows
 from tests.entry_points import ENTRIES
+
+
+def recording_builds():
+    """Spies on every build that is compiled, or loaded from a cache that another test filled."""
+    add = Dispatcher.add_overload
+    return mock.patch.object(Dispatcher, "add_overload", autospec=True, side_effect=add)
 
 
 def main():
@@ -21,11 +28,11 @@ def main():
     autoencoder_rows._TABLE_COST = 0
     _jit.PARALLEL_WORK = _chunks.PARALLEL_WORK = 0  # So that small problems are shared out too.
     calls = {}
-    with event.install_recorder("numba:compile") as recorder:
+    with recording_builds() as builds:
         for name, entry in ENTRIES.items():
             jobs = [{"n_jobs": n} if "n_jobs" in entry.parameters else {} for n in (1, 2)]
             one, two = ([part.tobytes() for part in entry(**each)] for each in jobs)
             calls[name] = {"same": one == two, "threaded": any(launches)}
             launches.clear()
-    compiled = {each.data["dispatcher"].__name__ for _, each in recorder.buffer}
+    compiled = {each.args[0].__name__ for each in builds.call_args_list}
     return {"calls": calls, "missed": sorted(compiled.union(unbuilt))}
