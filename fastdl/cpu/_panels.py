@@ -8,15 +8,10 @@ atom ``p · width + j``, and zero past the last atom.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.cpython.unsafe.tuple import tuple_setitem
-from numba.extending import intrinsic
 
 from fastdl.cpu._aligned import allocate
 from fastdl.cpu._jit import helper, inline
-from fastdl.cpu._simd import VECTOR_BYTES, Vector, lanes, load, load_wide, splat_wide, store, zeros
+from fastdl.cpu._simd import VECTOR_BYTES, lanes, load_wide, splat_wide, store, transpose, zeros
 from fastdl.cpu._simd_search import like
 
 # The sums of six rows with a panel stay in registers, of which AVX has 16 and the others 32.
@@ -25,44 +20,13 @@ _REGISTERS = 2 if VECTOR_BYTES == 32 else 4
 NO_PANELS: dict[Any, Any] = {np.dtype(kind): np.empty((0, 0, 0), kind) for kind in ("f4", "f8")}
 
 
-@intrinsic
-def _square(typing: Any, array: Any) -> Any:
-    """A tuple of as many zero vectors as each has lanes."""
-    vector = Vector(array.dtype)
-    kind = types.UniTuple(vector, vector.lanes)
-    return kind(array), lambda context, *_: context.get_constant_null(kind)
-
-
-@intrinsic
-def _transposed(typing: Any, square: Any) -> Any:
-    """The columns of a `_square`, by swapping each bit of the row with that of the lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, count = cgutils.unpack_tuple(builder, args[0]), len(square)
-        mask = ir.VectorType(ir.IntType(32), count)
-        for bit in (1 << place for place in range(count.bit_length() - 1)):
-            picks = [count + lane - bit if lane & bit else lane for lane in range(count)]
-            masks = mask(picks), mask([pick + bit for pick in picks])
-            rows = [
-                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], masks[i & bit > 0])
-                for i in range(count)
-            ]
-        return context.make_tuple(builder, square, rows)
-
-    return square(square), generate
-
-
 @inline
 def place(atoms: Any, first: int, panel: Any, j: int) -> None:
     """Put a vector's worth of atoms, from `first` on, in a panel from column j on."""
-    n, side, square = len(panel), lanes(atoms), _square(atoms)
+    n, side = len(panel), lanes(atoms)
     for f in range(0, n, side):
         if first + side <= len(atoms) and f + side <= n:
-            for i in range(side):
-                square = tuple_setitem(square, i, load(atoms, (first + i, f)))
-            square = _transposed(square)
-            for i in range(side):
-                store(panel, (f + i, j), square[i])
+            transpose(atoms, (first, f), panel, (f, j))
         else:
             for i in range(f, min(f + side, n)):
                 store(panel, (i, j), zeros(atoms))
@@ -138,9 +102,12 @@ def multiply(rows: Any, count: int, panels: Any, h: int, out: Any) -> None:
                 else:
                     for r in range(grouped):
                         store(part, (r, j), zeros(out))
-        for r in range(grouped, count):
-            a = splat_wide(like(out, 0), _REGISTERS)
+        if grouped < count:  # A sum waits for its last term, so two rows are as quick as one.
+            one, other = np.uintp(grouped), np.uintp(count - 1)
+            a = b = splat_wide(like(out, 0), _REGISTERS)
             for f in range(len(panel)):
                 column = load_wide(panel, (f, 0), _REGISTERS)
-                a += splat_wide(rows[np.uintp(r), f], _REGISTERS) * column
-            store(part, (r, 0), a)
+                a += splat_wide(rows[one, f], _REGISTERS) * column
+                b += splat_wide(rows[other, f], _REGISTERS) * column
+            store(part, (one, 0), a)
+            store(part, (other, 0), b)

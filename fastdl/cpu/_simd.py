@@ -170,6 +170,36 @@ def store_first(typing: Any, array: Any, index: Any, vector: Any, count: Any) ->
 
 
 @intrinsic
+def transpose(typing: Any, source: Any, corner: Any, target: Any, other: Any) -> Any:
+    """Copy a square of vectors from one matrix's `corner` to the other's, with its axes swapped."""
+    kind, pair = Vector(source.dtype), types.UniTuple(types.intp, 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(side: int, i: int) -> Any:
+            matrix, index = args[side : side + 2]
+            top = builder.add(builder.extract_value(index, 0), cgutils.intp_t(i))
+            at = matrix, builder.insert_value(index, top, 0)
+            return _place(context, builder, kind(signature.args[side], pair), at, masked=False)[0]
+
+        count, mask = kind.lanes, ir.VectorType(_INT, kind.lanes)
+        vector = context.get_value_type(kind)
+        rows = [builder.load(row(0, i), typ=vector, align=1) for i in range(count)]
+        # Swap each bit of the row with that of the lane.
+        for bit in (1 << place for place in range(count.bit_length() - 1)):
+            picks = [count + lane - bit if lane & bit else lane for lane in range(count)]
+            masks = mask(picks), mask([pick + bit for pick in picks])
+            rows = [
+                builder.shuffle_vector(rows[i & ~bit], rows[i | bit], masks[i & bit > 0])
+                for i in range(count)
+            ]
+        for i in range(count):
+            builder.store(rows[i], row(2, i), align=1)
+
+    fits = source.dtype == target.dtype
+    return (types.void(source, pair, target, pair), generate) if fits else None
+
+
+@intrinsic
 def total(typing: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
