@@ -9,6 +9,7 @@ from fastdl._protocols import Array, Backend
 from fastdl._protocols.coding import Lasso, Omp
 from fastdl._protocols.learning import Passes
 from fastdl.solvers.learning.state import (
+    ROUND,
     Problem,
     State,
     draw,
@@ -20,7 +21,8 @@ from fastdl.solvers.learning.state import (
 from fastdl.solvers.learning.update import unit_rows
 
 # With atoms to spare, a code can make up for a pair of atoms that is rotated within its plane,
-# and nothing turns the pair back. Shorter codes at first expose it.
+# and nothing turns the pair back. Shorter codes at first expose it: for so many batches, or whole
+# rounds of one an atom if that is fewer.
 _WARM_UP, _WARM_UP_SHARE = 36, 0.6
 # Under a small alpha any atoms that span the samples fit them, and each step is as small as alpha.
 # So below a quarter of this share of a typical entry, the warm-up uses that share.
@@ -39,7 +41,8 @@ def start(
     warm_up = 0
     if initial is None:
         rows = rng.permutation(np.flatnonzero(backend.to_host(samples.any(axis=1))))[:h]
-        initial, warm_up = xp.zeros((h, n), dtype), _WARM_UP
+        initial = xp.zeros((h, n), dtype)
+        warm_up = min(_WARM_UP, ROUND * max(h // ROUND, 1))
         initial[: len(rows)] = samples[backend.asarray(rows)]
     noise = backend.asarray(rng.standard_normal((h, n)), dtype)
     if problem.positive_atoms:
