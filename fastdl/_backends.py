@@ -16,6 +16,7 @@ NAMES = ("cpu", "cuda", "reference")
 
 # A file that needs converting is read in blocks of this size.
 BLOCK_BYTES = 2**24
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @cache
@@ -43,6 +44,14 @@ def _is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap)
 
 
+def _is_ready(array: Any) -> bool:
+    """Whether `array` is a table that the host's backends take as it is."""
+    if type(array) is not np.ndarray or array.ndim != 2 or array.dtype not in _FLOATS:
+        return False
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.size > 0
+
+
 class Binding:
     """The samples of one call, validated and placed on the backend that will pass over them.
 
@@ -60,18 +69,24 @@ class Binding:
         finite: bool = True,
         lazy: bool = False,
     ) -> None:
-        samples = check.lazy_array(samples, "samples", 2)
-        brought = check.on_device(samples)
-        if backend is None:
-            self.name = "cuda" if check.on_device(getattr(samples, "_meta", samples)) else "cpu"
-        else:
+        # Most small calls bring this, and each question spared is a share of their time.
+        ready = _is_ready(samples) and samples.nbytes <= BLOCK_BYTES
+        if not ready:
+            samples = check.lazy_array(samples, "samples", 2)
+        if backend is not None:
             self.name = check.choice(backend, "backend", NAMES)
-        self.device_output = brought and self.name == "cuda"
-        self.n_jobs = check.n_jobs(n_jobs)
-        self.dtype = check.float_dtype(samples)
+        elif ready or not check.on_device(getattr(samples, "_meta", samples)):
+            self.name = "cpu"
+        else:
+            self.name = "cuda"
+        self.device_output = self.name == "cuda" and check.on_device(samples)
+        self.n_jobs = None if n_jobs is None else check.n_jobs(n_jobs)
+        self.dtype = samples.dtype if ready else check.float_dtype(samples)
         self.n_samples, self.n_features = samples.shape
-        self.chunks = self._split(samples)
-        self.samples: Array = None if self.chunks else self.place(samples, self.dtype)
+        self.chunks = None if ready else self._split(samples)
+        self.samples: Array = samples
+        if not ready or self.name == "cuda":
+            self.samples = None if self.chunks else self.place(samples, self.dtype)
         if finite and not (lazy and self.chunks):
             self.check_finite("samples")
 
@@ -87,10 +102,7 @@ class Binding:
             room = cast(DeviceBackend, self.backend).free_bytes() // 2
             block = max(room // 8, 1) if size > room else 0
         else:
-            ready = (
-                samples.dtype == self.dtype and samples.flags.c_contiguous and samples.flags.aligned
-            )
-            block = BLOCK_BYTES if _is_mapped(samples) and not ready else 0
+            block = BLOCK_BYTES if _is_mapped(samples) and not _is_ready(samples) else 0
         return _distributed().split_host(samples, block, self.name, self.n_jobs) if block else None
 
     def check_finite(self, name: str) -> None:

@@ -47,8 +47,10 @@ class Coder:
                 indices, values = np.empty(entries, np.int32), np.empty(entries, samples.dtype)
             elif filled + size * capacity > entries:
                 entries = _resize(indices, values, filled + size * capacity)
-            ends = indptr[start : stop + 1]
-            batch = Batch(samples[start:stop], mask[start:stop], ends, indices, values, capacity)
+            rows, seen, ends = samples, mask, indptr
+            if size < n_rows:
+                rows, seen, ends = samples[start:stop], mask[start:stop], indptr[start : stop + 1]
+            batch = Batch(rows, seen, ends, indices, values, capacity)
             outcomes = method.run(method.job(batch, masked), method.kind, n_chunks, self._n_jobs)
             if OUTGROWN in outcomes:
                 length = capacity = 2 * capacity
