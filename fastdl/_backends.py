@@ -83,7 +83,7 @@ class Binding:
         self.n_jobs = None if n_jobs is None else check.n_jobs(n_jobs)
         self.dtype = samples.dtype if ready else check.float_dtype(samples)
         self.n_samples, self.n_features = samples.shape
-        self.chunks = None if ready else self._split(samples)
+        self.chunks: Any = None if ready else self._split(samples)
         self.samples: Array = samples
         if not ready or self.name == "cuda":
             self.samples = None if self.chunks else self.place(samples, self.dtype)

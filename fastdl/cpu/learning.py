@@ -49,7 +49,8 @@ class Fit:
         self._atoms, self._n_jobs = _padded(atoms), n_jobs
         self._errors = np.empty(len(samples))
         tables, tallies = self._sum(self._atoms, self._errors)
-        usage, magnitude, energy = tallies.astype(atoms.dtype)
+        tallies = tallies.astype(atoms.dtype, copy=False)
+        usage, magnitude, energy = tallies[0], tallies[1], tallies[2]
         curvature = tables[1] if mask.size else energy[:, None]
         self.sums = Sums(float(self._errors.sum()), usage, magnitude, energy, curvature, tables[0])
 
@@ -88,5 +89,7 @@ def _padded(atoms: Any) -> Any:
     """A copy whose rows are whole tiles of aligned vectors."""
     (h, n), tile = atoms.shape, kernels.TILE * VECTOR_BYTES // atoms.itemsize
     padded = aligned_empty((h, -(-n // tile) * tile), atoms.dtype)
-    padded[:, :n], padded[:, n:] = atoms, 0
+    padded[:, :n] = atoms
+    if n % tile:
+        padded[:, n:] = 0
     return padded

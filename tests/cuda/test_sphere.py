@@ -92,7 +92,8 @@ def test_results_stay_on_the_device():
 
 
 @pytest.mark.parametrize("solve", [sphere.minimize, sphere.recover])
-def test_solvers_upload_the_samples_once(solve, simulated):
+def test_solvers_upload_the_samples_once(solve, simulated, monkeypatch):
+    monkeypatch.setattr("fastdl.solvers.recovery.unmixing._SAMPLES", (0, 50))
     samples = planted(600)[0]
     solve(samples, backend="cuda", random_state=0)
     # Looking for outliers sends an index and gets back a peak, for up to 2,000 samples.

@@ -26,6 +26,8 @@ def exchange(
     share = (size if whole else max(size, problem.usual_batch)) / state.round_samples
     energy = state.energy * (share * min(max(state.progress / _FREE_TRADE, 1), 10) ** 2)
     costs = reseeding.removal_costs(xp, state.dictionary, energy, signed=not rule.positive)
+    if fit.sums.error <= float(costs.min()):  # Not even a perfect fit would pay.
+        return 0
     residuals, samples = fit.worst(reseeding.pool_size(size))
     candidates = _directions(xp, residuals[: reseeding.MAX_CANDIDATES], problem)
     gains = _gains(xp, candidates, residuals, problem, state.scale)

@@ -46,7 +46,7 @@ def update(
     gradient = sums.pull - outward * atoms
     # Near a minimum the rounding error of that is all there is, and its radial part has no
     # curvature: left in, it would draw a step long enough to reverse the atom.
-    _flatten(xp, gradient, atoms)
+    _flatten(gradient, atoms)
     inverse = 1 / xp.maximum(damping + sums.curvature, _LEAST_CURVATURE[atoms.itemsize])
     if positive:
         inverse = inverse * ((atoms > 0) | (gradient > 0))
@@ -60,7 +60,7 @@ def update(
     return moved, memory + sums.curvature
 
 
-def _flatten(xp: Any, rows: Array, atoms: Array) -> None:
+def _flatten(rows: Array, atoms: Array) -> None:
     """Project each row onto its atom's tangent plane."""
     rows -= dots(rows, atoms) * atoms
 
@@ -77,12 +77,12 @@ def _steps(
         if size <= _REDUCTION * first:
             return
         if inverse.shape[1] > 1:
-            _flatten(xp, scaled, atoms)
+            _flatten(scaled, atoms)
         if first:
             scaled += size / previous * direction
         direction, product = scaled, damping * scaled
         product += fit.product(direction)
-        _flatten(xp, product, atoms)
+        _flatten(product, atoms)
         bend = float(xp.vdot(direction, product))
         if not bend > 0:
             return
