@@ -21,7 +21,7 @@ HEADER = (
 )
 # Two answers are equally good within this share, or if both are below the floor.
 _CLOSE, _FLOOR = 0.01, 1e-5
-_LADDER = (5, 10, 20, 40, 80, 160)
+_LADDER = (*range(1, 10), 10, 14, 20, 28, 40, 56, 80, 112, 160)
 # A call that is slower than this evens out the noise by itself, and gets only one turn.
 _TURNS, _SLOW_SECONDS = 3, 1.0
 

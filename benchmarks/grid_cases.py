@@ -115,7 +115,7 @@ def learn(n_samples, n, h, k, alpha=None, **form):
     mode = {"mode": 2 if alpha else 3, "lambda1": alpha or k, "posAlpha": positive}
     peers = {
         f"SPAMS, {count} batches": partial(learning.spams_learner, samples, h, iter=count, **mode)
-        for count in ((10, 30) if n * h > 10**5 else (30, 100, 300))
+        for count in ((10, 20, 30) if n * h > 10**5 else (20, 30, 50, 70, 100, 150, 200, 300))
     }
     run = partial(fastdl.learn, samples, h, positive_codes=positive, random_state=0, **rule)
     return Case(run, objective, peers)
