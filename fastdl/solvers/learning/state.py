@@ -104,7 +104,7 @@ def diluted(problem: Problem, passes: Passes, n_features: int) -> Problem:
     size, most = problem.usual_batch, _DILUTED_ENTRIES // n_features
     while True:
         # A fixed stream, so that a resumed fit gets the same answer.
-        probe = draw(passes, size, np.random.default_rng(0))
+        probe = draw(passes, size, np.random.default_rng(0)) if size < passes.n_samples else passes
         count = int(probe.observed().any(axis=1).sum())
         if count >= 64 or size >= min(passes.n_samples, most):
             dilution = min(probe.n_samples // max(count, 1), most // problem.usual_batch)
