@@ -12,6 +12,8 @@ from numba.np.arrayobj import populate_array
 from fastdl.cpu._jit import helper
 
 _LINE_BYTES = 64
+# Fewer bytes lose less to split loads than finding their line would take.
+_WORTH_ALIGNING = 2**12
 
 
 @intrinsic
@@ -40,7 +42,10 @@ def _bytes_to_line(room: Any) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> Any:
     """In NumPy's memory, which unlike Numba's comes in huge pages if it is large."""
-    room = np.empty(math.prod(shape) * dtype.itemsize + _LINE_BYTES, np.uint8)
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    room = np.empty(size + _LINE_BYTES, np.uint8)
     return np.ndarray(shape, dtype, room, _bytes_to_line(room))
 
 

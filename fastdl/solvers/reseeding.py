@@ -39,7 +39,8 @@ def _overlap_with_earlier(xp: Any, rows: Array, signed: bool) -> Array:
     """Each unit row's largest cosine with one before it, in magnitude if `signed`; at least 0."""
     nearest = []
     for part in blocks(len(rows), len(rows)):
-        cosines = xp.tril(rows[part] @ rows[: part.stop].T, part.start - 1)
+        cosines, places = rows[part] @ rows[: part.stop].T, xp.arange(len(rows))
+        cosines *= places[: part.stop] < places[part, None]
         nearest.append((xp.abs(cosines) if signed else cosines).max(axis=1))
     return xp.concatenate(nearest)
 

@@ -61,7 +61,13 @@ def step(
     density = n_nonzero / size / state.dictionary.shape[1]
     relaxation = min(1 + _FOLLOWING * density, _MOST_RELAXATION)
     state.dictionary, state.curvature = update(
-        xp, fit, state.dictionary, memory, relaxation=relaxation, positive=problem.positive_atoms
+        xp,
+        fit,
+        state.dictionary,
+        memory,
+        relaxation=relaxation,
+        positive=problem.positive_atoms,
+        alone=problem.one_atom,
     )
     state.energy = state.energy + fit.sums.energy
     if isinstance(problem.rule, Lasso) and n_nonzero:

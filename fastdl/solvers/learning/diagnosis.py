@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastdl._protocols import Array, Backend
-from fastdl._protocols.coding import Lasso, Omp
+from fastdl._protocols.coding import Lasso
 from fastdl._protocols.learning import Passes
 from fastdl.solvers.learning.state import Problem, State, draw, offset_of, typical_norm
 
@@ -58,8 +58,7 @@ def why_stalled(
     direction, ratio = offset_of(backend, rows)
     along = np.square(backend.to_host(state.dictionary) @ direction).mean()
     # Positive atoms, and codes of one atom, have no better way to fit an offset.
-    alone = isinstance(problem.rule, Omp) and problem.rule.n_nonzero == 1
-    bound = alone or problem.positive_atoms or problem.n_atoms == 1
+    bound = problem.one_atom or problem.positive_atoms or problem.n_atoms == 1
     if not bound and ratio > _FAR and along > _ALONG:
         return "offset", (
             f"the samples' mean is {ratio:.0f} times their spread, and the atoms lie along it; "

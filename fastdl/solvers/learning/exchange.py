@@ -33,7 +33,7 @@ def exchange(
     gains = _gains(xp, candidates, residuals, problem, state.scale)
     rows, chosen = reseeding.trades(backend, costs, gains)
     atoms = candidates[chosen]
-    if not isinstance(rule, Lasso) and rule.n_nonzero == 1:
+    if problem.one_atom:
         # A code of one atom has no room for a correction: the new atom must win it outright.
         atoms = unit_rows(xp, _directions(xp, samples[chosen], problem), atoms)
     state.dictionary[rows], state.curvature[rows] = atoms, 0

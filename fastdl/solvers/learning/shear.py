@@ -29,7 +29,7 @@ def straighten(xp: Any, batch: Passes, fit: Fit, problem: Problem, state: State)
     """Straighten the state's atoms if that lowers the error. Returns their fit, and how many."""
     rule = problem.rule
     # A penalty straightens atoms by itself, and in a code of one atom none has company.
-    if isinstance(rule, Lasso) or rule.n_nonzero == 1 or state.progress > _LAST_PROGRESS:
+    if isinstance(rule, Lasso) or problem.one_atom or state.progress > _LAST_PROGRESS:
         return fit, 0
     if state.n_rounds % 2:  # A trial costs as much as a step, and most of them fail.
         return fit, 0

@@ -32,6 +32,11 @@ class Problem:
     """The samples for each one that is not zero."""
 
     @property
+    def one_atom(self) -> bool:
+        """Whether a code has no more."""
+        return isinstance(self.rule, Omp) and self.rule.n_nonzero == 1
+
+    @property
     def usual_batch(self) -> int:
         """Enough samples to show each atom its way. More only slow the early progress."""
         return max(5 * self.n_atoms, 512) * self.dilution

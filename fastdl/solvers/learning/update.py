@@ -33,9 +33,19 @@ def unit_rows(xp: Any, rows: Array, fallback: Array) -> Array:
 
 
 def update(
-    xp: Any, fit: Fit, atoms: Array, memory: Array, *, relaxation: float, positive: bool
+    xp: Any,
+    fit: Fit,
+    atoms: Array,
+    memory: Array,
+    *,
+    relaxation: float,
+    positive: bool,
+    alone: bool = False,
 ) -> tuple[Array, Array]:
-    """The atoms after `relaxation` times the best move, and `memory` with this batch added."""
+    """The atoms after `relaxation` times the best move, and `memory` with this batch added.
+
+    Atoms that are `alone` in their codes have no bearing on each other's moves.
+    """
     sums = fit.sums
     # Under a penalty the residual pulls each atom outwards, which stiffens it against turning.
     outward = dots(sums.pull, atoms)
@@ -50,9 +60,12 @@ def update(
     inverse = 1 / xp.maximum(damping + sums.curvature, _LEAST_CURVATURE[atoms.itemsize])
     if positive:
         inverse = inverse * ((atoms > 0) | (gradient > 0))
-    moved = atoms.copy()
-    for length, direction in _steps(xp, fit, atoms, gradient, damping, inverse):
-        moved += relaxation * length * direction
+    if alone and inverse.shape[1] == 1:
+        moved = atoms + relaxation * inverse * gradient
+    else:
+        moved = atoms.copy()
+        for length, direction in _steps(xp, fit, atoms, gradient, damping, inverse):
+            moved += relaxation * length * direction
     if positive:
         moved = unit_rows(xp, xp.maximum(moved, 0), atoms)
     else:  # A move along the sphere only lengthens an atom.
