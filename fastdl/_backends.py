@@ -148,9 +148,12 @@ class Binding:
             raise ValueError(
                 f"{name} has shape {array.shape}, but samples has {self.n_features} features"
             )
-        place = self.place if array.dtype == self.dtype else self._place_quietly
-        array = place(array, self.dtype)
-        check.require_finite(self.backend.largest_magnitude(array), name)
+        backend = self.backend
+        if type(array) is np.ndarray and array.dtype is self.dtype:
+            array = backend.asarray(array)
+        else:
+            array = self._place_quietly(array, self.dtype)
+        check.require_finite(backend.largest_magnitude(array), name)
         return array
 
     def beside(self, array: Any) -> Any:

@@ -20,7 +20,7 @@ _GRAM_BYTES = 2**27
 _FEW_FEATURES, _CACHED_GRAM_BYTES = 16, 2**19
 # Room for this many atoms a code at first. A launch that needs more is run again with twice that.
 _FIRST_CAPACITY = 128
-# For so few samples, a thread makes each panel sooner than it would read it from another's cache.
+# For so few samples, laying out the dictionary would be a good part of thresholding.
 _FEW_SAMPLES = 96
 _EPS = {np.dtype(kind): float(np.finfo(kind).eps) for kind in (np.float32, np.float64)}
 

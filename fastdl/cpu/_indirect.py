@@ -57,8 +57,7 @@ class Chunked:
         self._body.compile(inner)
         body = self._body.overloads[inner]
         address = body.library.get_pointer_to_function(body.fndesc.llvm_func_name)
-        parallel = cache(lambda: _run.parallel.compile(outer))
-        return address, _run.serial.compile(outer), lambda *args: parallel()(*args)
+        return address, _run.serial.compile(outer), cache(lambda: _run.parallel.compile(outer))
 
 
 @intrinsic

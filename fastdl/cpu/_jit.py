@@ -79,7 +79,7 @@ class Kernel:
             compile_parallel(self.parallel, signature)
 
     def __call__(self, *args: Any, work: float, n_jobs: int | None) -> None:
-        if work < PARALLEL_WORK or not run_parallel(self.parallel, args, n_jobs):
+        if work < PARALLEL_WORK or not run_parallel(lambda: self.parallel, args, n_jobs):
             self.serial(*args)
 
 

@@ -92,8 +92,8 @@ def compile_parallel(dispatcher: Any, signature: tuple[Any, ...]) -> None:
     dispatcher.compile(signature)
 
 
-def run_parallel(dispatcher: Any, args: tuple[Any, ...], n_jobs: int | None) -> bool:
-    """Run a parallel build on `n_jobs` threads. Returns False, not having run it, if unsafe."""
+def run_parallel(build: Callable[[], Any], args: tuple[Any, ...], n_jobs: int | None) -> bool:
+    """Run ``build()(*args)`` on `n_jobs` threads. Returns False, having done nothing, if unsafe."""
     lock = _state.launch_lock
     if n_jobs == 1 or _state.layer_is_dead or not lock.acquire(blocking=False):
         return False
@@ -110,11 +110,11 @@ def run_parallel(dispatcher: Any, args: tuple[Any, ...], n_jobs: int | None) -> 
         if count <= 1:
             return False
         if count == before:
-            dispatcher(*args)
+            build()(*args)
             return True
         numba.set_num_threads(count)
         try:
-            dispatcher(*args)
+            build()(*args)
         finally:
             numba.set_num_threads(before)
         return True
