@@ -5,6 +5,8 @@ set. Lengths of time are counted in batches of the usual size, as `State.progres
 """
 
 import math
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from fastdl._protocols import Backend
@@ -127,14 +129,9 @@ def iterate(
 ) -> bool:
     """Step until a round reseeds nothing and changes by under `tol`. Returns whether one did."""
     whole = batch_size >= passes.n_samples
-    if shuffle:
-        draws = minibatches.shuffled(passes.n_samples, batch_size, state.seed, state.n_steps)
-    else:
-        draws = minibatches.in_order(passes.n_samples, batch_size, state.n_samples)
-    batches = (source.batch(rows) for source, rows in minibatches.locate(passes, draws))
+    batches = repeat(passes) if whole else _batches(passes, state, batch_size, shuffle)
     while monitor.running:
-        batch = passes if whole else next(batches)
-        report = step(backend, batch, problem, state, whole=whole)
+        report = step(backend, next(batches), problem, state, whole=whole)
         monitor.record(lambda: _snapshot(backend, state), **report._asdict())
         # The full batch compares two rounds, and both must have had codes of full length.
         warm = state.progress >= state.warm_up + ROUND * (2 if whole else 1)
@@ -142,6 +139,14 @@ def iterate(
             state.last_loss = 0.0  # Whoever goes on from here has other samples or options.
             return True
     return False
+
+
+def _batches(passes: Passes, state: State, size: int, shuffle: bool) -> Iterator[Passes]:
+    if shuffle:
+        draws = minibatches.shuffled(passes.n_samples, size, state.seed, state.n_steps)
+    else:
+        draws = minibatches.in_order(passes.n_samples, size, state.n_samples)
+    return (source.batch(rows) for source, rows in minibatches.locate(passes, draws))
 
 
 def _snapshot(backend: Backend, state: State) -> dict[str, Any]:

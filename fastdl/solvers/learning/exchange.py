@@ -56,5 +56,7 @@ def _gains(xp: Any, candidates: Array, residuals: Array, problem: Problem, scale
     gains = reseeding.gains(xp, candidates, residuals, shrink, signed=not rule.positive)
     if isinstance(rule, Lasso):
         return gains / (1 + rule.l2)
+    if not rule.tol:
+        return gains
     squares = dots(residuals, residuals)[:, 0]
     return gains * (squares > min(rule.tol * scale * scale, limit))
