@@ -333,3 +333,19 @@ def test_ill_conditioned_float32_is_recovered_as_far_as_its_digits_go(seed):
     result = recover(samples.astype(np.float32), random_state=seed)
     assert result.stop_reason == "exact"
     assert atom_error(result.dictionary, truth) < 5e-5
+
+
+@pytest.mark.parametrize("theta", [0.5, 0.55])
+def test_dense_codes_of_few_values_are_no_mixtures(theta):
+    samples, truth = discrete([-1, 1], 30, theta, 0)
+    result = recover(samples, random_state=0)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 1e-12
+
+
+def test_copies_of_one_sample_are_no_mixture():
+    samples, truth = planted(16, per_feature=200, seed=1)
+    samples[::8] = samples[1]
+    result = recover(samples, random_state=0)
+    assert result.stop_reason == "exact"
+    assert atom_error(result.dictionary, truth) < 1e-12

@@ -35,7 +35,7 @@ class Recovery(Result):
         filter could be fitted to. If all are, the samples fit the model and this is their
         dictionary. Noisy data have none.
     thresholds : array of shape (rank,)
-        The size below which an exact atom's code is rounding error; 0 for the others.
+        The size below which an atom's code is rounding error; 0 if it has no exact zeros.
     converged, n_iter
     stop_reason : {"exact", "minimum", "stalled", "max_iter", "callback"}
     history : mapping

@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     """``codes = samples @ filters.T``."""
     exact: Array
     noise: Array
-    """For each atom, the size below which its code is rounding error; 0 unless it is exact."""
+    """For each atom, the size below which its code is rounding error; 0 without exact zeros."""
     finished: bool
 
 
@@ -86,7 +86,7 @@ def recover(
         lengths = norms(xp, rounding.rows) / norms(xp, rows)
         moved = norms(xp, rows * lengths[:, None] - rounding.rows)
         exact = exact & (moved < rounding.threshold / 10)
-    return _solution(data, rows, exact, rounding.threshold * exact, finished)
+    return _solution(data, rows, exact & ~rounding.mixed, rounding.threshold * exact, finished)
 
 
 def _narrow(data: Whitened) -> Array:

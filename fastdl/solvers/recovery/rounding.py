@@ -37,7 +37,7 @@ class Rounding:
         self, rows: Array, threshold: Array, sharp: Array, eps: float, report: Report
     ) -> None:
         self.rows, self.sharp, self.threshold = rows, sharp, threshold
-        self.exact = sharp & False
+        self.exact = self.mixed = sharp & False
         self.eps, self._report = eps, report
 
     def run(self, data: Whitened) -> bool:

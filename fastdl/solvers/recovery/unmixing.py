@@ -14,14 +14,17 @@ import numpy as np
 from fastdl.solvers.recovery.rounding import Rounding
 from fastdl.solvers.recovery.whitening import Whitened
 
-# So many samples a row, and at least so many.
-_SAMPLES = 20, 1000
+# The samples to search on, and to confirm on: so many a row, and at least so many.
+_SAMPLES, _CONFIRMING = (20, 1000), (200, 10_000)
 # A ratio recurs if it spans one of so many quantiles, each of at least so many samples.
 _QUANTILES, _LEAST_REPEATS = 16, 4
 # Mixing two true rows keeps less than this share of the zeros on the nonzeros of one of them.
 _KEPT = 0.65
 # A mixture of three rows may first have to get denser. So many such tries may fail in a row.
 _DETOURS = 30
+# Every row is denser than one that is nonzero in under this share of the samples.
+_RARE = 0.15
+_FEW_ROWS = 5
 
 
 class _Shear(NamedTuple):
@@ -47,11 +50,21 @@ class _Basis:
 
     @cached_property
     def shears(self) -> list[_Shear]:
-        """All that rest on a recurring ratio, where row i is not mostly zero on j's nonzeros."""
+        """All that rest on a recurring ratio, where row i looks as if it held some of row j."""
         nonzero = self.nonzero.astype(np.float32)
         together = nonzero @ nonzero.T
         suspects = 2 * together > together.diagonal()
         np.fill_diagonal(suspects, False)
+        if not suspects.any():
+            return []
+        # About the most standard errors that chance gives any of so many pairs.
+        total, errors = self.z.shape[1], 2 * np.sqrt(np.log(len(together)))
+        shares = together.diagonal() / total
+        spreads = shares * (1 - shares) / total
+        excess, gap = together / total - np.outer(shares, shares), shares[:, None] - shares
+        dependent = excess > errors * np.sqrt(total * np.outer(spreads, spreads))
+        denser = gap > errors * np.sqrt(spreads[:, None] + spreads)
+        suspects &= dependent | (denser & (shares > _RARE))
         return [
             shear
             for j in np.flatnonzero(suspects.any(axis=0)).tolist()
@@ -67,9 +80,17 @@ class _Basis:
         repeats[:, 1:] &= ~repeats[:, :-1].copy()
         for row, place in zip(*repeats.nonzero(), strict=True):
             ratio = ratios[row, place]
-            old, new = (np.sum(abs(z[row] - c * pivot) <= widths[row]) for c in (0, ratio))
-            if new > _KEPT * old:
-                yield _Shear(int(new - old), others[row], j, ratio)
+            old, new = (abs(z[row] - c * pivot) <= widths[row] for c in (0, ratio))
+            if new.sum() > _KEPT * old.sum() and self._differ(self.nonzero[j].nonzero()[0][new]):
+                yield _Shear(int(new.sum() - old.sum()), others[row], j, ratio)
+
+    def _differ(self, samples: Any) -> bool:
+        """Whether these are not mostly copies of one, in which every ratio would recur."""
+        sizes = abs(self.z[:, samples])
+        usual = np.median(sizes, axis=1, keepdims=True)
+        copies = (abs(sizes - usual) <= self.widths[:, None]).all(axis=0)
+        # In a few rows, a pattern of discrete codes is as frequent as that by itself.
+        return len(sizes) < _FEW_ROWS or 4 * int(copies.sum()) < 3 * len(samples)
 
     def sheared(self, shear: _Shear) -> "_Basis":
         (_, i, j, ratio), rows, z = shear, self.rows.copy(), self.z.copy()
@@ -90,23 +111,38 @@ class _Basis:
 
 
 def unmix(data: Whitened, rounding: Rounding, rng: np.random.Generator) -> bool:
-    """Make the sharp rows sparser by one another. Any that stay mixed are no longer sharp.
+    """Make the sharp rows sparser by one another, and mark those that stay `mixed`.
 
-    Returns whether anything changed, so that the rows need rounding again.
+    Returns whether any changed, so that they need rounding again.
     """
     backend = data.backend
     rows, widths, sharp = map(backend.to_host, (rounding.rows, rounding.threshold, rounding.sharp))
-    samples = backend.to_host(data.sample(max(_SAMPLES[0] * len(rows), _SAMPLES[1]), rng))
-    basis = _Basis(rows[sharp], rows[sharp] @ samples.T, widths[sharp])
-    if not basis.shears:
-        return False
+
+    def draw(each: int, least: int) -> Any:
+        return backend.to_host(data.sample(max(each * len(rows), least), rng)).T
+
+    basis = first = _Basis(rows[sharp], rows[sharp] @ draw(*_SAMPLES), widths[sharp])
+    if first.shears:
+        basis = _searched(first, rng)
+    if basis is not first:
+        samples = draw(*_CONFIRMING)
+        before, after = (_Basis(b.rows, b.rows @ samples, b.widths) for b in (first, basis))
+        basis = basis if after.nonzero.sum() < before.nonzero.sum() else first
+    mixed = np.zeros(len(rows), bool)
+    mixed[np.flatnonzero(sharp)[[shear.i for shear in basis.shears]]] = True
+    rounding.mixed = backend.asarray(mixed)
+    if basis is not first:
+        rows = rows.copy()
+        rows[sharp] = basis.rows
+        rounding.rows = backend.asarray(rows)
+    return basis is not first
+
+
+def _searched(basis: _Basis, rng: np.random.Generator) -> _Basis:
+    """The sparsest basis that shears lead to, by random detours where none helps at once."""
     basis, failures = basis.sparsest(), 0
     while basis.shears and failures < _DETOURS:
         trial = basis.sheared(basis.shears[rng.integers(len(basis.shears))]).sparsest()
         better = trial.nonzero.sum() < basis.nonzero.sum()
         basis, failures = (trial, 0) if better else (basis, failures + 1)
-    rows, mixed = rows.copy(), np.zeros(len(rows), bool)
-    rows[sharp] = basis.rows
-    mixed[np.flatnonzero(sharp)[[shear.i for shear in basis.shears]]] = True
-    rounding.rows, rounding.sharp = backend.asarray(rows), backend.asarray(sharp & ~mixed)
-    return True
+    return basis
