@@ -415,6 +415,15 @@ def test_a_pause_by_max_iter_changes_nothing(batch_size):
     assert np.array_equal(resumed.dictionary, straight.dictionary)
 
 
+@pytest.mark.parametrize(
+    ("n_atoms", "n_nonzero", "batches"), [(6, 2, 4), (9, 2, 8), (6, 3, 36), (12, 2, 36)]
+)
+def test_only_an_easy_problem_has_a_short_warm_up(n_atoms, n_nonzero, batches):
+    samples, _ = planted(n_samples=2000)
+    result = learn(samples, n_atoms, n_nonzero=n_nonzero, callback=lambda _: True)
+    assert result.state.warm_up == batches
+
+
 def test_full_batch_leaves_a_warm_up_that_has_stalled():
     samples, truth = planted(64, 6, 2, 200)
     result = learn(samples, 6, n_nonzero=2, random_state=0)

@@ -51,7 +51,7 @@ def removal_costs(xp: Any, atoms: Array, energy: Array, *, signed: bool) -> Arra
     costs = xp.empty_like(energy)
     costs[order] = xp.maximum(1 - _overlap_with_earlier(xp, atoms[order], signed) ** 2, 0)
     rest = energy[order[1:]].sum() + _LEAST_GAIN**2 * energy.max()
-    usual = xp.minimum(energy.mean(), _MOST_EXCESS * rest / len(energy))
+    usual = _MOST_EXCESS * xp.minimum(energy.mean() / _MOST_EXCESS, rest / len(energy))
     return costs * energy + _LEAST_GAIN * usual
 
 

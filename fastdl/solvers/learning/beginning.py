@@ -21,8 +21,7 @@ from fastdl.solvers.learning.state import (
 from fastdl.solvers.learning.update import unit_rows
 
 # With atoms to spare, a code can make up for a pair of atoms that is rotated within its plane,
-# and nothing turns the pair back. Shorter codes at first expose it: for so many batches, or whole
-# rounds of one an atom if that is fewer.
+# and nothing turns the pair back. Shorter codes at first expose it.
 _WARM_UP, _WARM_UP_SHARE = 36, 0.6
 # Under a small alpha any atoms that span the samples fit them, and each step is as small as alpha.
 # So below a quarter of this share of a typical entry, the warm-up uses that share.
@@ -42,7 +41,7 @@ def start(
     if initial is None:
         rows = rng.permutation(np.flatnonzero(backend.to_host(samples.any(axis=1))))[:h]
         initial = xp.zeros((h, n), dtype)
-        warm_up = min(_WARM_UP, ROUND * max(h // ROUND, 1))
+        warm_up = _warm_up(problem, n)
         initial[: len(rows)] = samples[backend.asarray(rows)]
     noise = backend.asarray(rng.standard_normal((h, n)), dtype)
     if problem.positive_atoms:
@@ -60,6 +59,13 @@ def start(
         alpha = _WARM_ALPHA * spread * math.sqrt(2 / max(n, 20))
         state.warm_alpha = alpha if 0 < problem.rule.alpha < alpha / 4 else 0.0
     return state
+
+
+def _warm_up(problem: Problem, n_features: int) -> int:
+    """The batches to warm up for. Pairs of a few nearly orthogonal atoms need about one an atom."""
+    rule, h = problem.rule, problem.n_atoms
+    easy = isinstance(rule, Omp) and rule.n_nonzero in (1, 2) and 2 * h <= n_features
+    return min(_WARM_UP, ROUND * max(h // ROUND, 1)) if easy else _WARM_UP
 
 
 def _separate_offset(backend: Backend, samples: Array, atoms: Array, rule: Omp) -> None:
