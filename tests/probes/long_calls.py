@@ -19,7 +19,8 @@ _rng = np.random.default_rng(0)
 SAMPLES, ATOMS, WIDE = (
     _rng.random(shape) - 0.5 for shape in [(200_000, 64), (2048, 64), (4096, 768)]
 )
-IMAGE = SAMPLES.reshape(-1, 2000)[:2000]
+MANY_ATOMS = np.tile(ATOMS, (8, 1))  # One product with `ATOMS` may be over before the interrupt.
+IMAGE = SAMPLES.reshape(-1, 2000)
 SUPPORTS = np.arange(16 * len(SAMPLES)).reshape(-1, 16) % len(ATOMS)
 
 
@@ -39,14 +40,14 @@ LONG = {
     "lasso": lambda **jobs: fastdl.lasso(SAMPLES, ATOMS[:256], 1e-4, **jobs),
     "elastic net": lambda **jobs: fastdl.lasso(SAMPLES[:, :16], ATOMS[:256, :16], 0, l2=5, **jobs),
     "lars": lambda **jobs: fastdl.lars(SAMPLES, ATOMS[:256], 64, **jobs),
-    "soft_threshold": lambda **jobs: fastdl.soft_threshold(SAMPLES, ATOMS, 3, **jobs),
+    "soft_threshold": lambda **jobs: fastdl.soft_threshold(SAMPLES, MANY_ATOMS, 3, **jobs),
     "SparseCoder": lambda **jobs: _coder(**jobs).transform(SAMPLES),
     "learn": lambda **jobs: fastdl.learn(SAMPLES, 1024, **jobs),
     "minimize": lambda **jobs: sphere.minimize(SAMPLES, **jobs),
     "recover": lambda **jobs: sphere.recover(SAMPLES, **jobs),
     "recover, sequential": lambda **jobs: sphere.recover(SAMPLES, method="sequential", **jobs),
     "train": lambda **jobs: autoencoder.train(SAMPLES, 2048, **jobs),
-    "encode": lambda **jobs: autoencoder.Loss(SAMPLES, bias=3, **jobs).encode(ATOMS),
+    "encode": lambda **jobs: autoencoder.Loss(SAMPLES, bias=3, **jobs).encode(MANY_ATOMS),
     "full_batch_descent": lambda **jobs: autoencoder.full_batch_descent(
         SAMPLES, ATOMS, SUPPORTS, step=1e-3, **jobs
     ),
