@@ -121,21 +121,18 @@ def unmix(data: Whitened, rounding: Rounding, rng: np.random.Generator) -> bool:
     def draw(each: int, least: int) -> Any:
         return backend.to_host(data.sample(max(each * len(rows), least), rng)).T
 
-    basis = first = _Basis(rows[sharp], rows[sharp] @ draw(*_SAMPLES), widths[sharp])
-    if first.shears:
-        basis = _searched(first, rng)
-    if basis is not first:
-        samples = draw(*_CONFIRMING)
-        before, after = (_Basis(b.rows, b.rows @ samples, b.widths) for b in (first, basis))
-        basis = basis if after.nonzero.sum() < before.nonzero.sum() else first
-    mixed = np.zeros(len(rows), bool)
+    first = _Basis(rows[sharp], rows[sharp] @ draw(*_SAMPLES), widths[sharp])
+    rounding.mixed = rounding.sharp & False
+    if not first.shears:
+        return False
+    found, samples = _searched(first, rng), draw(*_CONFIRMING)
+    before, after = (_Basis(each.rows, each.rows @ samples, each.widths) for each in (first, found))
+    better = bool(after.nonzero.sum() < before.nonzero.sum())
+    basis, rows, mixed = after if better else before, rows.copy(), np.zeros(len(rows), bool)
+    rows[sharp] = basis.rows
     mixed[np.flatnonzero(sharp)[[shear.i for shear in basis.shears]]] = True
-    rounding.mixed = backend.asarray(mixed)
-    if basis is not first:
-        rows = rows.copy()
-        rows[sharp] = basis.rows
-        rounding.rows = backend.asarray(rows)
-    return basis is not first
+    rounding.rows, rounding.mixed = backend.asarray(rows), backend.asarray(mixed)
+    return better
 
 
 def _searched(basis: _Basis, rng: np.random.Generator) -> _Basis:
