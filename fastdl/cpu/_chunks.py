@@ -38,8 +38,6 @@ def chunk_count(n_rows: int, row_work: float, sum_size: int = 1) -> int:
     work = n_rows * row_work
     if work < PARALLEL_WORK:
         return 1
-    if work < 8 * PARALLEL_WORK and n_rows > 1:
-        return 2
     worthwhile = work / max(2 * PARALLEL_WORK, 1000 * sum_size)
     count = min(worthwhile, _MAX_CHUNKS, _MAX_PARTIAL_SIZE / sum_size)
     count = min(max(count, 2), max(n_rows, 1))

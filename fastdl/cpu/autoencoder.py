@@ -168,9 +168,7 @@ class _Passing(NamedTuple):
     model: Any
     flags: Any
     gradients: Any  # (chunks, h + 1, padded n)
-    tallies: (
-        Any  # (chunks, h + 1, 2) each atom's usage and multiple of itself, then loss and energy
-    )
+    tallies: Any  # (chunks, h + 1, 2) each atom's usage and own multiple, then loss and energy
     residuals: Any
 
 

@@ -89,7 +89,5 @@ def _padded(atoms: Any) -> Any:
     """A copy whose rows are whole tiles of aligned vectors."""
     (h, n), tile = atoms.shape, kernels.TILE * VECTOR_BYTES // atoms.itemsize
     padded = aligned_empty((h, -(-n // tile) * tile), atoms.dtype)
-    padded[:, :n] = atoms
-    if n % tile:
-        padded[:, n:] = 0
+    padded[:, :n], padded[:, n:] = atoms, 0
     return padded

@@ -33,7 +33,7 @@ class Problem:
 
     @property
     def one_atom(self) -> bool:
-        """Whether a code has no more."""
+        """Whether every code has at most one atom."""
         return isinstance(self.rule, Omp) and self.rule.n_nonzero == 1
 
     @property
@@ -97,11 +97,11 @@ class State(Resumable):
         return np.random.default_rng([self.seed, self.n_steps])
 
 
-def draw(passes: Passes, size: int, rng: np.random.Generator) -> Passes:
+def draw(passes: Passes, size: int, seed: int | np.random.Generator) -> Passes:
     """`size` samples from anywhere in the set, or all of them."""
     if size >= passes.n_samples:
         return passes
-    return passes.batch(random_rows(passes.n_samples, size, rng))
+    return passes.batch(random_rows(passes.n_samples, size, np.random.default_rng(seed)))
 
 
 def diluted(problem: Problem, passes: Passes, n_features: int) -> Problem:
@@ -109,7 +109,7 @@ def diluted(problem: Problem, passes: Passes, n_features: int) -> Problem:
     size, most = problem.usual_batch, _DILUTED_ENTRIES // n_features
     while True:
         # A fixed stream, so that a resumed fit gets the same answer.
-        probe = draw(passes, size, np.random.default_rng(0)) if size < passes.n_samples else passes
+        probe = draw(passes, size, 0)
         count = int(probe.observed().any(axis=1).sum())
         if count >= 64 or size >= min(passes.n_samples, most):
             dilution = min(probe.n_samples // max(count, 1), most // problem.usual_batch)

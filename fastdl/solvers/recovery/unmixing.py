@@ -24,6 +24,7 @@ _KEPT = 0.65
 _DETOURS = 30
 # Every row is denser than one that is nonzero in under this share of the samples.
 _RARE = 0.15
+# With fewer rows, one pattern of discrete codes can be most of the samples that share a ratio.
 _FEW_ROWS = 5
 
 
@@ -89,7 +90,6 @@ class _Basis:
         sizes = abs(self.z[:, samples])
         usual = np.median(sizes, axis=1, keepdims=True)
         copies = (abs(sizes - usual) <= self.widths[:, None]).all(axis=0)
-        # In a few rows, a pattern of discrete codes is as frequent as that by itself.
         return len(sizes) < _FEW_ROWS or 4 * int(copies.sum()) < 3 * len(samples)
 
     def sheared(self, shear: _Shear) -> "_Basis":
